@@ -1,0 +1,45 @@
+"""Every error that qtuning raises on purpose. A message names the thing, the cause and the next step."""
+
+
+class QTuningError(Exception):
+    """The work failed. The command line exits with 1."""
+
+
+class InputError(QTuningError):
+    """The request or its data is wrong, so repeating it cannot help. The command line exits with 2."""
+
+
+class DataError(InputError):
+    """Task data cannot be read, or cannot be learned from."""
+
+
+class SettingError(InputError):
+    """A setting is unknown, out of range or out of its scope."""
+
+
+class ModelError(InputError):
+    """The backbone is unknown, unsupported or not the pinned one."""
+
+
+class NotFoundError(InputError):
+    """No such workspace, stream, task, revision or tag."""
+
+
+class TrainingError(QTuningError):
+    """Training ran and gave nothing fit to publish."""
+
+
+class StoreError(QTuningError):
+    """The store refused a request."""
+
+
+class StoreUnavailableError(StoreError):
+    """The store did not answer. A later attempt may succeed."""
+
+
+class DamagedStoreError(StoreError):
+    """Stored bytes are missing, or are not the ones that the log vouches for."""
+
+
+class NewerFormatError(StoreError):
+    """A later release of qtuning wrote this."""

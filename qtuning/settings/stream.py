@@ -1,0 +1,42 @@
+"""All of a stream's settings, and those of the machine that works on it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from qtuning.records import Record
+from qtuning.settings.method import MethodSettings
+from qtuning.settings.scope import Scope
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Evaluation(Record):
+    budget: Annotated[
+        Annotated[int, Field(ge=0)] | Literal["all"],
+        Scope.STREAM,
+        Field(description="Test rows of earlier tasks that each arrival runs again."),
+    ] = 2000
+
+
+class Gate(Record):
+    min_score: Annotated[Share | None, Scope.TASK, Field(description="Hold an arrival that scores less.")] = None
+    max_drop: Annotated[
+        Share | None, Scope.TASK, Field(description="Hold a new version that loses more against the old one.")
+    ] = None
+
+
+class Settings(MethodSettings):
+    evaluation: Evaluation = Evaluation()
+    gate: Gate = Gate()
+
+
+class Machine(Record):
+    device: Annotated[
+        str,
+        Scope.MACHINE,
+        Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto` takes CUDA where there is one."),
+    ] = "auto"
+    threads: Annotated[
+        Annotated[int, Field(ge=1)] | Literal["auto"], Scope.MACHINE, Field(description="CPU threads for torch.")
+    ] = "auto"
