@@ -70,7 +70,5 @@ class TrainingReport(Record):
     trained_parameters: int
     device: str
     threads: int
-    untuned_score: float | None = None
-    """The score before any prompt was trained: the reference for forward transfer."""
     influences: tuple[Influence, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -7,9 +7,19 @@ from pydantic import Field
 from qtuning.records import Record
 from qtuning.settings.scope import Scope
 
+Addition = bool | Literal["auto"]
+"""One of our additions to the paper. `auto` becomes true or false when the stream starts."""
+
 
 class Prompt(Record):
     length: Annotated[int, Scope.INIT, Field(ge=1, le=200, description="Rows in each task's prompt.")] = 10
+    mlp: Annotated[bool, Scope.TASK, Field(description="Train the prompt through a residual MLP.")] = True
+    gates: Annotated[Addition, Scope.INIT, Field(description="Learn a bias on the attention to each prompt.")] = "auto"
+    depth: Annotated[Addition, Scope.INIT, Field(description="Learn an offset to the prompt in every layer.")] = "auto"
+
+
+class Prefix(Record):
+    length: Annotated[int, Scope.INIT, Field(ge=0, le=200, description="Rows in the shared prefix.")] = 10
 
 
 class Queue(Record):
@@ -17,12 +27,31 @@ class Queue(Record):
     eviction: Annotated[
         Literal["pca", "fifo", "random", "none"], Scope.STREAM, Field(description="How De-Q makes room.")
     ] = "pca"
+    rescale: Annotated[bool, Scope.STREAM, Field(description="Give PCA's rows the queue's mean and spread.")] = True
+    aggregation: Annotated[bool, Scope.TASK, Field(description="Reweigh the queue with a rank-one matrix.")] = True
+
+
+class Retention(Record):
+    weight: Annotated[float, Scope.TASK, Field(ge=0, description="Weight of memory retention; 0 turns it off.")] = 0.01
+
+
+class Readout(Record):
+    all_layers: Annotated[Addition, Scope.INIT, Field(description="An encoder's head reads every layer.")] = "auto"
 
 
 class Train(Record):
     steps: Annotated[
         Annotated[int, Field(ge=0)] | Literal["auto"], Scope.TASK, Field(description="Optimiser steps for a task.")
     ] = "auto"
+    batch_size: Annotated[int, Scope.TASK, Field(ge=1, le=4096, description="Rows in each step.")] = 16
+    rate: Annotated[
+        Annotated[float, Field(gt=0)] | Literal["auto"],
+        Scope.TASK,
+        Field(description="The prompt's learning rate. The other rates keep their ratio to it."),
+    ] = "auto"
+    max_tokens: Annotated[
+        int, Scope.TASK, Field(ge=8, description="Longer inputs are cut, in training and in prediction.")
+    ] = 256
 
 
 class MethodSettings(Record):
@@ -34,5 +63,8 @@ class MethodSettings(Record):
         Literal["auto", "joint", "isolated", "causal"], Scope.INIT, Field(description="Who sees whom.")
     ] = "auto"
     prompt: Prompt = Prompt()
+    prefix: Prefix = Prefix()
     queue: Queue = Queue()
+    retention: Retention = Retention()
+    readout: Readout = Readout()
     train: Train = Train()
