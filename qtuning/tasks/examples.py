@@ -1,0 +1,146 @@
+"""Turns a sheet's rows into examples: strings under their roles. Bad rows are refused or skipped here."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from qtuning.errors import DataError
+from qtuning.tasks import limits
+from qtuning.tasks.columns import ROW_IDS, Roles, choose_roles, fold, kind_of, passed_over, unclear
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.sheet import HEAD_ROWS, Fault, Sheet, is_blank, spell
+
+UNDECODED = re.compile("[\ud800-\udfff]")
+_UNNAMED = re.compile(r"(\(column \d+\)|Unnamed: \d+)?")
+_PLAIN_TEXT = "For plain text with neither, pass --label ''."
+
+
+@dataclass
+class Tally:
+    """What happened to the rows of one source, over all its sheets."""
+
+    skipped: int = 0
+    first_skipped: list[str] = field(default_factory=list)
+    respelled: dict[str, str] = field(default_factory=dict)
+    """Labels that were trimmed or composed, as typed and as read."""
+    remarks: list[str] = field(default_factory=list)
+
+    def notes(self) -> list[str]:
+        notes = list(self.remarks)
+        if self.skipped:
+            notes.append(f"Bad rows skipped: {self.skipped:,}. The first: {'; '.join(self.first_skipped)}.")
+        if self.respelled:
+            pairs = ", ".join(f"{typed!r} as {read!r}" for typed, read in islice(self.respelled.items(), 3))
+            notes.append(f"Labels that differ only by outer spacing or Unicode form were read as one: {pairs}.")
+        return notes
+
+
+def require_columns(sheet: Sheet) -> None:
+    if sheet.columns:
+        return
+    for number, row in sheet.rows():
+        if isinstance(row, Fault):
+            raise DataError(f"{sheet.name}, {sheet.unit} {number}: {row.cause}. {row.remedy}.")
+    raise DataError(f"{sheet.name} has no rows. Export it again.")
+
+
+def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
+    require_columns(sheet)
+    return choose_roles(sheet.name, sheet.columns, options)
+
+
+def read_examples(sheet: Sheet, roles: Roles, options: ReadOptions, tally: Tally) -> Iterator[dict[str, str]]:
+    tally.remarks += sheet.notes
+    if unused := passed_over(sheet.columns, roles):
+        tally.remarks.append(f"Columns that were not read: {', '.join(map(repr, unused))}.")
+    assumed_plain = kind_of(roles) == "text" and options.label is None and options.target is None
+    harmless = _harmless_columns(sheet, roles) if assumed_plain else set()
+
+    for number, row in sheet.rows():
+        example = row
+        if not isinstance(row, Fault):
+            if assumed_plain and (held := [key for key in row if key not in harmless and not is_blank(row[key])]):
+                raise _maybe_a_label(sheet, held[0])
+            example = _example(row, roles, sheet, tally)
+        if not isinstance(example, Fault):
+            yield example
+        elif not isinstance(row, Fault) and all(map(is_blank, row.values())):
+            continue
+        elif options.skip_bad_rows:
+            tally.skipped += 1
+            if len(tally.first_skipped) < 3:
+                tally.first_skipped.append(f"{sheet.name}, {sheet.unit} {number} ({example.cause})")
+        else:
+            raise DataError(sheet.explain(number, example))
+
+
+def field_text(value: Any, role: str) -> str | Fault:
+    """One field as a string, which may be empty."""
+    if type(value) is not str:
+        if isinstance(value, list | tuple | dict):
+            shape = "an object" if isinstance(value, dict) else "a list"
+            return Fault(f"it holds {shape} where one {role} is expected", f"Give each row one {role}")
+        value = spell(value)
+    limit = limits.LABEL_CHARACTERS if role == "label" else limits.FIELD_CHARACTERS
+    if len(value) > limit:
+        return Fault(f"the {role} has {len(value):,} characters, over the limit of {limit:,}", "Shorten it")
+    if not value.isascii() and UNDECODED.search(value):
+        return Fault(f"the {role} holds a broken character", "Retype it and save the file as UTF-8")
+    return str(value)
+
+
+def _example(row: dict[str, Any], roles: Roles, sheet: Sheet, tally: Tally) -> dict[str, str] | Fault:
+    example = {}
+    for role, column in roles.items():
+        value = row.get(column)
+        if role == "label" and isinstance(value, list) and len(value) == 1:  # as labelling tools export one choice
+            value = value[0]
+        text = field_text(value, role)
+        if column in sheet.class_names and isinstance(text, str):
+            text = _class_name(value, text, sheet.class_names[column])
+        if isinstance(text, Fault):
+            return text
+        if not text or text.isspace():
+            return Fault(f"the {role} is {'empty' if column in row else 'missing'}", "Fill it in")
+        example[role] = text
+    if len(roles) > 1 and all(text.strip() == roles[role] for role, text in example.items()):
+        return Fault("it repeats the header", "Delete it")
+    if "label" in example:
+        typed = example["label"]
+        example["label"] = unicodedata.normalize("NFC", typed.strip())
+        if example["label"] != typed and len(tally.respelled) < 3:
+            tally.respelled[typed] = example["label"]
+    return example
+
+
+def _class_name(value: Any, text: str, names: Sequence[str]) -> str | Fault:
+    if not text or (isinstance(value, str) and text in names):
+        return text
+    if text == "-1":  # how `datasets` marks a row that has no label
+        return ""
+    if text.isdecimal() and int(text) < len(names):
+        return names[int(text)]
+    return Fault(f"{text!r} is none of the {len(names)} classes that the dataset names", "Correct it")
+
+
+def _harmless_columns(sheet: Sheet, roles: Roles) -> set[str]:
+    """The columns that a plain-text task may fill: its text, and row ids. Any other could be a label."""
+    head = [row for _, row in islice(sheet.rows(), HEAD_ROWS) if not isinstance(row, Fault)]
+    harmless = {roles["text"]}
+    for column in sheet.columns:
+        values = [value for row in head if (value := spell(row.get(column)).strip())]
+        distinct = len(set(values)) == len(values)
+        unnamed = _UNNAMED.fullmatch(column)
+        if values and distinct and (fold(column) in ROW_IDS or (unnamed and all(map(str.isdigit, values)))):
+            harmless.add(column)
+        elif column not in harmless and not unnamed:
+            raise _maybe_a_label(sheet, column)
+    return harmless
+
+
+def _maybe_a_label(sheet: Sheet, column: str) -> DataError:
+    columns = list(dict.fromkeys([*sheet.columns, column]))
+    return unclear(sheet.name, columns, "no column has a usual name for the label or the target", _PLAIN_TEXT)

@@ -1,0 +1,57 @@
+"""Opens one file. Its content decides its format."""
+
+import gzip
+import zlib
+from contextlib import ExitStack
+from io import BufferedIOBase
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from qtuning.errors import DataError
+from qtuning.tasks import limits
+from qtuning.tasks.formats.columnar import read_parquet
+from qtuning.tasks.formats.delimited import read_delimited
+from qtuning.tasks.formats.json_records import is_json, read_json
+from qtuning.tasks.formats.text import open_text
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.sheet import Sheet
+
+
+def open_file(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> dict[str, Sheet]:
+    """The file's table as `train`. Only a workbook can hold other splits too."""
+    limits.check_size(name, path.stat().st_size)
+    if _signature(path).startswith(b"\x1f\x8b"):
+        try:
+            with gzip.open(path) as packed:
+                path = spool(name, packed, cleanup)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise DataError(f"{name} is a damaged or cut gzip file ({error}). Copy it again.") from error
+
+    signature = _signature(path)
+    if signature == b"PAR1":
+        return {"train": read_parquet(name, path)}
+    if signature == b"PK\x03\x04":
+        from qtuning.tasks.formats.workbook import read_workbook
+
+        return read_workbook(name, path, options, cleanup)
+    if signature == b"\xd0\xcf\x11\xe0":
+        raise DataError(f"{name} is an old .xls workbook, or has a password. Save it as plain .xlsx or as CSV.")
+    file = open_text(name, path)
+    if not any(line.strip() for line in file.lines()):
+        raise DataError(f"{name} is empty. Export it again.")
+    return {"train": read_json(file) if is_json(file) else read_delimited(file, options)}
+
+
+def spool(name: str, stream: BufferedIOBase, cleanup: ExitStack) -> Path:
+    """Copies a stream to a temporary file, since rows are read more than once."""
+    path = Path(cleanup.enter_context(TemporaryDirectory(prefix="qtuning-"))) / "data"
+    with path.open("wb") as file:
+        while block := stream.read(1 << 20):
+            limits.check_size(name, file.tell() + len(block), unpacked=True)
+            file.write(block)
+    return path
+
+
+def _signature(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4)

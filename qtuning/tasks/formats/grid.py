@@ -1,0 +1,82 @@
+"""Cells in rows, as in CSV and Excel: where the header is, and which name each cell gets."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import pyarrow as pa
+
+from qtuning.tasks.columns import roles_named
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.sheet import Fault, Row, Sheet
+
+TITLE_ROWS = 50
+"""The header is looked for in this many rows."""
+
+Cells = tuple[int, list[str] | Fault]
+
+
+def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
+    """The index of the row that names the columns, if one has names that we know.
+
+    A value such as "question" can look like a name. So a row that names only a text must also open a table:
+    it stands first, under an empty row, or under a title that is narrower than itself.
+    """
+    filled = [_filled(row) for row in head]
+    first = next((index for index, count in enumerate(filled) if count), 0)
+    best, best_score = None, 0
+    for index, row in enumerate(head):
+        score = roles_named(row, options)
+        under_title = max(filled[:index], default=0) < filled[index] or not filled[index - 1]
+        if score > best_score and (score == 2 or index == first or under_title):
+            best, best_score = index, score
+    return best
+
+
+def likely_header(head: Sequence[Sequence[str]]) -> int:
+    """Where no name is known: the first row of several cells, else the first that has any."""
+    widths = [min(_filled(row), 2) for row in head]
+    return widths.index(max(widths))
+
+
+def grid_sheet(
+    name: str, header: Sequence[str], cells: Callable[[], Iterator[Cells]], unit: str, notes: tuple[str, ...]
+) -> Sheet:
+    """`cells` gives the rows under the header."""
+    columns = _column_names(header)
+    named = max((index + 1 for index, cell in enumerate(header) if cell.strip()), default=0)
+    padding = [""] * len(columns)
+    too_wide = Fault(
+        f"it has more fields than the header's {len(columns)}",
+        "Name every column, and put quotes around a text that holds the separator",
+    )
+
+    def rows() -> Iterator[Row]:
+        for number, row in cells():
+            if isinstance(row, Fault):
+                yield number, row
+            elif len(row) > len(columns) and _filled(row[named:]):
+                yield number, too_wide
+            elif not row or (len(row) == 1 and row[0].isspace()):
+                yield number, {}
+            else:
+                yield number, dict(zip(columns, row + padding, strict=False))
+
+    return Sheet(name, columns, rows, unit, pa.schema((column, pa.string()) for column in columns), notes=notes)
+
+
+def title_note(name: str, head: Sequence[Sequence[str]], header: int, unit: str) -> tuple[str, ...]:
+    if not any(map(_filled, head[:header])):
+        return ()
+    return (f"{name}: the header is on {unit} {header + 1}, and what stands above it was left out.",)
+
+
+def _column_names(header: Sequence[str]) -> list[str]:
+    """A column with no name, or with an earlier column's, is named after its place."""
+    names: dict[str, None] = {}
+    for place, cell in enumerate(header, 1):
+        name = cell.strip()
+        names[f"{name} (column {place})".strip() if not name or name in names else name] = None
+    return list(names)
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(1 for cell in row if cell.strip())

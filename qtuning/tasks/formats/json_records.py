@@ -1,0 +1,136 @@
+"""JSON Lines, and JSON documents that hold a table."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from qtuning.errors import DataError
+from qtuning.tasks import limits
+from qtuning.tasks.formats.text import TextFile
+from qtuning.tasks.sheet import Fault, Row, Sheet, TypedFloat, keyed_sheet
+
+_DECODER = json.JSONDecoder(parse_float=TypedFloat, parse_constant=lambda _: None, strict=False)
+_OPENING = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[{\]])')
+_BETWEEN = re.compile(r"[\s,]*")
+_TOO_DEEP = Fault(f"it nests deeper than the limit of {limits.NESTING} levels", "Flatten it")
+_NOT_AN_OBJECT = Fault("it is not a JSON object", 'Write a row as {"text": ..., "label": ...}')
+
+
+def is_json(file: TextFile) -> bool:
+    """Also true under a comment or a code fence, so that the message is about that line."""
+    head = [line for line in _head(file, 3) if not line.startswith(("//", "```"))]
+    return bool(_OPENING.match("".join(head)))
+
+
+def read_json(file: TextFile) -> Sheet:
+    head = _head(file, 3)
+    opening = head[0].strip()
+    one_a_line = len(head) > 1 and not opening.startswith("[") and any(line.startswith("{") for line in head[1:])
+    if one_a_line and not opening.endswith(("[", "{")):
+        return keyed_sheet(file.name, lambda: _lines(file), "line", file.notes)
+    if file.path.stat().st_size > limits.JSON_DOCUMENT_BYTES:
+        raise DataError(
+            f"{file.name} is one JSON document of more than {limits.JSON_DOCUMENT_BYTES // 1024**2} MiB, "
+            "which is the limit. Save it as JSON Lines."
+        )
+    text = "".join(file.lines())
+    values = [value for _, value in islice(_values(file.name, text), 2)]
+    if len(values) == 1 and not opening.startswith("[") and (records := _unwrap(values[0])) is not None:
+        return keyed_sheet(file.name, lambda: enumerate(map(_record, records), 1), "record", file.notes)
+    return keyed_sheet(
+        file.name, lambda: ((line, _record(value)) for line, value in _values(file.name, text)), "line", file.notes
+    )
+
+
+def _head(file: TextFile, count: int) -> list[str]:
+    return list(islice((line for line in file.lines() if line.strip()), count))
+
+
+def _lines(file: TextFile) -> Iterator[Row]:
+    for number, line in enumerate(file.lines(), 1):
+        if len(line) >= limits.LINE_CHARACTERS:
+            raise DataError(
+                f"{file.name}, line {number}: it is longer than the limit of {limits.LINE_CHARACTERS:,} characters. "
+                "Shorten it."
+            )
+        if line.isspace():
+            continue
+        try:
+            # Files that were joined keep their byte-order marks, and lines cut from an array their commas.
+            yield number, _record(_DECODER.decode(line.lstrip("\ufeff").rstrip().removesuffix(",")))
+        except RecursionError:
+            yield number, _TOO_DEEP
+        except ValueError as error:
+            yield number, _invalid(error)
+
+
+def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
+    """The items of an array, or values that follow each other, one at a time with the line that each starts on."""
+    end = len(text.rstrip())
+    position = len(text) - len(text.lstrip())
+    in_array = text[position] == "["
+    position += in_array
+    line, counted = 1, 0
+    while (position := _skip_gap(text, position)) < end:
+        line += text.count("\n", counted, position)
+        counted = position
+        if in_array and text[position] == "]" and position + 1 == end:
+            return
+        try:
+            value, position = _DECODER.raw_decode(text, position)
+        except (RecursionError, ValueError) as error:
+            fault = _TOO_DEEP if isinstance(error, RecursionError) else _invalid(error)
+            raise DataError(f"{name}, line {getattr(error, 'lineno', line)}: {fault.cause}. {fault.remedy}.") from None
+        yield line, value
+    if in_array:
+        raise DataError(f"{name}: the JSON array is never closed, so the file may be cut short. Export it again.")
+
+
+def _skip_gap(text: str, position: int) -> int:
+    gap = _BETWEEN.match(text, position)
+    return gap.end() if gap else position
+
+
+def _unwrap(document: Any) -> list[Any] | None:
+    """The rows inside one object, in the shapes that APIs and `DataFrame.to_json` write. None if it is a row."""
+    if not isinstance(document, dict) or not document:
+        return None
+    values = list(document.values())
+    columns, data = document.get("columns"), document.get("data")
+    if isinstance(columns, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):
+        return [dict(zip(map(str, columns), row, strict=False)) for row in data]
+    tables = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
+    if tables:
+        return tables[0] if len(tables) == 1 and "text" not in document else None
+    if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if all(isinstance(value, dict) for value in values):
+        if all(key.isdigit() for key in document):
+            return values
+        keys = {key: None for column in values for key in column}
+        return [{name: column.get(key) for name, column in document.items()} for key in keys]
+    return None
+
+
+def _record(value: Any) -> dict[str, Any] | Fault:
+    if not isinstance(value, dict):
+        return _NOT_AN_OBJECT
+    level = [value]
+    for _ in range(limits.NESTING):
+        level = [
+            item
+            for parent in level
+            for item in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(item, dict | list)
+        ]
+        if not level:
+            return value
+    return _TOO_DEEP
+
+
+def _invalid(error: ValueError) -> Fault:
+    if isinstance(error, json.JSONDecodeError):
+        return Fault(f"it is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})", "Mend it")
+    return Fault("a number in it has too many digits", "Put it in quotes")

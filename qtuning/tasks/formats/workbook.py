@@ -1,0 +1,97 @@
+"""Excel workbooks. A cell is read as Excel shows it."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import datetime, time
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+from openpyxl.utils.escape import unescape
+
+from qtuning.errors import DataError
+from qtuning.tasks import limits
+from qtuning.tasks.formats.grid import TITLE_ROWS, Cells, find_header, grid_sheet, likely_header, title_note
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.sheet import Sheet, spell
+from qtuning.tasks.splitting import split_named
+
+_DIGITS = re.compile(r"(0+)(?:\.(0+))?(%?)")
+
+
+def read_workbook(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> dict[str, Sheet]:
+    """The one worksheet that holds a table, as `train`; or the worksheets that are named after splits."""
+    with _reading(name), warnings.catch_warnings(action="ignore"):  # it warns of styles that it does not keep
+        with zipfile.ZipFile(path) as archive:
+            limits.check_size(name, sum(part.file_size for part in archive.infolist()), unpacked=True)
+        book = openpyxl.load_workbook(cleanup.enter_context(path.open("rb")), read_only=True, data_only=True)
+    pages = {page.title: page for page in book.worksheets if page.sheet_state == "visible"}
+    heads = {title: list(islice(_cells(name, page), TITLE_ROWS)) for title, page in pages.items()}
+    filled = [title for title, head in heads.items() if any(map(any, head))]
+    if not filled:
+        raise DataError(f"{name} is empty. Export it again.")
+    tables = [title for title in filled if find_header(heads[title], options) is not None] or filled[:1]
+    splits = {split_named(title) or "": title for title in tables} if len(tables) > 1 else {"train": tables[0]}
+    if len(splits) < len(tables) or "" in splits or "train" not in splits:
+        raise DataError(
+            f"{name} has a table on each of the worksheets {', '.join(map(repr, tables))}. "
+            "Keep one, hide the others, or name them train, validation and test."
+        )
+    notes = tuple(f"{name}: the worksheet {title!r} was left out." for title in filled if title not in tables)
+    return {
+        split: _sheet(f"{name} [{title}]" if len(filled) > 1 else name, pages[title], heads[title], options, notes)
+        for split, title in splits.items()
+    }
+
+
+def _sheet(name: str, page: Any, head: list[list[str]], options: ReadOptions, notes: tuple[str, ...]) -> Sheet:
+    start = find_header(head, options)
+    if start is None:
+        start = likely_header(head)
+    width = max(map(len, head[start:]))
+
+    def cells() -> Iterator[Cells]:
+        for number, row in islice(enumerate(_cells(name, page), 1), start + 1, None):
+            yield number, row[:width] if any(row) else []
+
+    header = head[start] + [""] * (width - len(head[start]))
+    return grid_sheet(name, header, cells, "row", notes + title_note(name, head, start, "row"))
+
+
+def _cells(name: str, page: Any) -> Iterator[list[str]]:
+    page.reset_dimensions()  # some programs write a wrong size, which would hide rows
+    with _reading(name):
+        for row in page.iter_rows():
+            cells = [_shown(cell) for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            yield cells
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, str):
+        return str(unescape(value))
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime) and value.time() == time():
+        return spell(value.date())
+    if isinstance(value, int | float) and (digits := _DIGITS.fullmatch(cell.number_format or "")):
+        whole, fraction, percent = digits.groups("")
+        width = len(whole) + (len(fraction) + 1 if fraction else 0) + (value < 0)
+        return f"{value * 100 if percent else value:0{width}.{len(fraction)}f}{percent}"
+    return spell(value)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
+        raise DataError(f"{name} is not a readable .xlsx workbook ({error}). Save it again, or as CSV.") from error

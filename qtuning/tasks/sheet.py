@@ -1,0 +1,84 @@
+"""What every format is read into: named columns and numbered rows, before any column has a role."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, time
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+HEAD_ROWS = 1000
+"""How many rows are looked at to learn a table's shape."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why one row cannot be used, and how to mend it. `remedy` has no full stop: an alternative may follow it."""
+
+    cause: str
+    remedy: str
+
+
+class TypedFloat(float):
+    """A number that remembers its spelling, so that the label 1.10 is not 1.1."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> "TypedFloat":
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+
+Row = tuple[int, dict[str, Any] | Fault]
+"""The line or row number, and the values by column. An empty dict is a blank line."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    """How messages refer to it."""
+    columns: Sequence[str]
+    rows: Callable[[], Iterator[Row]]
+    """Starts a new pass over the rows."""
+    unit: str = "row"
+    """What the rows' numbers count."""
+    schema: pa.Schema | None = None
+    """`None` where any row may bring keys and types of its own."""
+    class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each `ClassLabel` column, the names that its numbers stand for."""
+    notes: tuple[str, ...] = ()
+
+    def explain(self, number: int, fault: Fault) -> str:
+        return f"{self.name}, {self.unit} {number}: {fault.cause}. {fault.remedy}, or pass --skip-bad-rows."
+
+
+def keyed_sheet(name: str, rows: Callable[[], Iterator[Row]], unit: str, notes: tuple[str, ...] = ()) -> Sheet:
+    """A sheet of records that carry their own keys. Its columns are the keys of the first records."""
+    head = (row for _, row in islice(rows(), HEAD_ROWS) if not isinstance(row, Fault))
+    return Sheet(name, list({key: None for row in head for key in row}), rows, unit, notes=notes)
+
+
+def spell(value: Any) -> str:
+    """A value as its author would type it. A missing one is empty."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, TypedFloat):
+        return value.spelling
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    if isinstance(value, float) and value.is_integer():  # pandas turns whole numbers into floats beside a gap
+        return str(int(value))
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    if isinstance(value, bool | list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=spell)
+    return str(value)
+
+
+def is_blank(value: Any) -> bool:
+    return not spell(value).strip()

@@ -1,0 +1,41 @@
+"""Files as people have them, each with its right rows or the reason to refuse it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from qtuning.errors import DataError
+from qtuning.tasks.checking import check_task
+from qtuning.tasks.reading import read_rows, read_task
+
+INPUTS = Path(__file__).parent / "inputs"
+EXPECTED = json.loads((INPUTS / "expected.json").read_text(encoding="utf-8"))
+READABLE = [name for name, case in EXPECTED.items() if "rows" in case]
+MESSAGES = {
+    "one_class.csv": "only one label, 'delivery', and a classifier needs two",
+    "list_labels.jsonl": "line 1: it holds a list where one label is expected",
+    "unclosed_quote.csv": "line 4: a quote opens here and is never closed",
+    "ambiguous_columns.csv": "'subject', 'details', 'team', 'priority'. Choose with --text, --text-pair, and --label",
+}
+
+
+@pytest.mark.parametrize("name", READABLE)
+def test_rows_are_read_as_typed(name):
+    assert list(read_rows(INPUTS / name)) == EXPECTED[name]["rows"]
+
+
+@pytest.mark.parametrize("name", READABLE)
+def test_a_tiny_task_gets_a_test_split_and_a_warning(name):
+    data = read_task(INPUTS / name)
+    assert sorted(data.test["label"].to_pylist()) == list(data.labels)
+    assert len(data.train) + len(data.test) == len(EXPECTED[name]["rows"])
+    assert any("very few test rows (2)" in warning for warning in check_task(data).warnings)
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name not in READABLE])
+def test_refusals_name_the_file_and_the_cause(name):
+    with pytest.raises(DataError) as refusal:
+        read_task(INPUTS / name)
+    assert name in str(refusal.value)
+    assert MESSAGES[name] in str(refusal.value)
