@@ -1,0 +1,131 @@
+"""BERT-like encoders.
+
+Every prompt row takes the first position, and a text keeps the positions that it has with no prompt. So closed
+gates give back the bare model, and a queue of any length leaves the text all of the model's positions.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn.functional import dropout, normalize
+from transformers import PreTrainedModel
+
+from qtuning.backbones import hooks
+from qtuning.backbones.batching import length_sorted_batches
+from qtuning.backbones.devices import training_precision
+from qtuning.backbones.head import Head, Text
+from qtuning.backbones.packed import CachedPlan, Grid, JointPlan, PromptPlan, SharedPlan
+from qtuning.backbones.pinning import first_position, token_limit
+from qtuning.backbones.tokenizing import load_tokenizer
+from qtuning.learning.metrics import label_answer
+from qtuning.learning.prompt import Prompt
+from qtuning.learning.protocols import Answer, Prepared
+from qtuning.records import ModelPin, TaskKind
+from qtuning.settings.method import MethodSettings
+
+
+class Encoder:
+    def __init__(self, pin: ModelPin, model: PreTrainedModel, attention: str) -> None:
+        """`model` is frozen, on its device, and loaded with `hooks.ATTENTION`."""
+        self.pin = pin
+        self.model = model
+        self.attention = attention
+        self.device = model.device
+        self.embeddings: Any = model.get_input_embeddings()
+        self.width = model.config.hidden_size
+        self.layers = model.config.num_hidden_layers
+        self.heads = model.config.num_attention_heads
+        self.scale = float(self.embeddings.weight[:30_000].cpu().double().square().mean().sqrt().float())
+        self.first_position = first_position(model.config.to_dict())
+        self.has_types = getattr(model.config, "type_vocab_size", 0) > 1
+        stack: Any = model.transformer if model.config.model_type == "distilbert" else model.encoder
+        hooks.install(stack.layer)
+        if hasattr(model, "pooler"):
+            model.pooler = None
+
+    def starting_rows(self, count: int, labels: Sequence[str]) -> Tensor:
+        ids = torch.randint(len(self.embeddings.weight), (count,))
+        return self.embeddings.weight[ids.to(self.device)].float()
+
+    def new_readout(self, kind: TaskKind, train: pa.Table, settings: MethodSettings) -> Head:
+        labels = sorted(train["label"].unique().to_pylist())
+        all_layers = bool(settings.readout.all_layers)
+        features = self.width * (self.layers if all_layers else 1)
+        values = {"labels": labels, "max_tokens": token_limit(self.pin, settings), "all_layers": all_layers}
+        head = {"weight": torch.zeros(len(labels), features), "bias": torch.zeros(len(labels))}
+        return self.load_readout(values, head)
+
+    def load_readout(self, values: dict[str, Any], tensors: dict[str, Tensor]) -> Head:
+        return Head(self, load_tokenizer(self.pin, values["max_tokens"]), **values, **tensors)
+
+    def training(self) -> AbstractContextManager[None]:
+        return training_precision(self.device)
+
+    @torch.no_grad()
+    def prepare(self, prompt: Prompt) -> Prepared:
+        """An isolated prompt's keys and values. A joint prompt's depend on the text, so it stays as it is."""
+        if self.attention == "joint" or not len(prompt):
+            return prompt
+        plan = PromptPlan(prompt)
+        self._run(plan, prompt.rows, [])
+        return plan.cached()
+
+    @torch.no_grad()
+    def answer(self, rows: Sequence[tuple[Head, Prepared, Text]]) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        for batch in self.batches([prepared for _, prepared, _ in rows], [text for _, _, text in rows]):
+            states = self.pooled([rows[row][1] for row in batch], [rows[row][2] for row in batch])
+            by_head: dict[Head, list[int]] = {}
+            for place, row in enumerate(batch):
+                by_head.setdefault(rows[row][0], []).append(place)
+            for head, places in by_head.items():
+                probabilities = head.logits(states[places]).softmax(dim=-1).tolist()
+                for place, shares in zip(places, probabilities, strict=True):
+                    answers[batch[place]] = label_answer(head.labels, shares)
+        return [answers[row] for row in range(len(rows))]
+
+    def batches(self, prompts: Sequence[Prepared], texts: Sequence[Text]) -> list[list[int]]:
+        """Only joint prompts add to the work of a row."""
+        joint = self.attention == "joint"
+        return length_sorted_batches([len(t.ids) + joint * len(p) for p, t in zip(prompts, texts, strict=True)])
+
+    def pooled(self, prompts: Sequence[Prepared], texts: Sequence[Text], noise: float = 0.0) -> Tensor:
+        """[texts, layers, width]: each layer's mean over the text's own tokens, at length 1.
+
+        `prompts` has one for each text: all prepared, or all the same `Prompt`. `noise` is input dropout.
+        """
+        grid = Grid([len(text.ids) for text in texts], self.device)
+        plan: hooks.Plan
+        if self.attention == "joint":
+            plan, rows = JointPlan(prompts, grid), torch.cat([prompt.rows for prompt in prompts])
+        elif isinstance(prompts[0], Prompt):
+            plan, rows = SharedPlan(prompts[0], grid), prompts[0].rows
+        else:
+            plan, rows = CachedPlan(prompts, grid), torch.empty(0, self.width, device=self.device)
+        states = torch.stack([layer[0, len(rows) :] for layer in self._run(plan, rows, texts, noise)], dim=1)
+        return normalize(grid.spread(states.float()).sum(dim=1), dim=-1)
+
+    def _run(self, plan: hooks.Plan, rows: Tensor, texts: Sequence[Text], noise: float = 0.0) -> Sequence[Tensor]:
+        """Each layer's output, [1, rows + tokens, width]."""
+        front = [0] * len(rows)
+        ids, types, positions = torch.tensor(
+            [
+                front + [token for text in texts for token in text.ids],
+                front + [segment for text in texts for segment in text.types],
+                front + [position for text in texts for position in range(len(text.ids))],
+            ],
+            device=self.device,
+        )
+        tokens = dropout(self.embeddings(ids[len(rows) :]), noise)
+        output = self.model(
+            inputs_embeds=torch.cat([rows.to(tokens.dtype), tokens])[None],
+            position_ids=positions[None] + self.first_position,
+            output_hidden_states=True,
+            plan=plan,
+            **({"token_type_ids": types[None]} if self.has_types else {}),
+        )
+        return output.hidden_states[1:]

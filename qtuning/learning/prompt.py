@@ -1,0 +1,43 @@
+"""The composed prompt: all that a task puts in front of its input."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    rows: Tensor
+    """[rows, width], read in place of token embeddings. There may be no rows."""
+    gates: Tensor | None = None
+    """[layers, heads, rows], added to the attention scores that input and target tokens give each row."""
+    depth: Tensor | None = None
+    """[layers, rows, width], added to the rows' states as they enter each layer."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def to(self, device: torch.device | str) -> Self:
+        """A copy on that device, cut off from the graph that made it."""
+        parts = (self.gates, self.depth)
+        gates, depth = (None if part is None else part.detach().to(device, copy=True) for part in parts)
+        return type(self)(self.rows.detach().to(device, copy=True), gates, depth)
+
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        """What to store. Most rows have no depth offsets, so only those that do are kept."""
+        tensors = {f"{name}.rows": self.rows}
+        if self.gates is not None:
+            tensors[f"{name}.gates"] = self.gates
+        if self.depth is not None:
+            deep = self.depth.any(dim=2).any(dim=0).nonzero().flatten()
+            tensors |= {f"{name}.deep_rows": deep, f"{name}.depth": self.depth[:, deep]}
+        return tensors
+
+    @classmethod
+    def from_tensors(cls, name: str, tensors: dict[str, Tensor]) -> Self:
+        rows, depth = tensors[f"{name}.rows"], tensors.get(f"{name}.depth")
+        if depth is not None:
+            depth = depth.new_zeros(len(depth), *rows.shape).index_copy(1, tensors[f"{name}.deep_rows"], depth)
+        return cls(rows, tensors.get(f"{name}.gates"), depth)

@@ -1,0 +1,178 @@
+"""Learns one task: from the stream's memory and the task's rows to a snapshot and the next memory."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from qtuning.backbones.pinning import check_kind, resolve_settings
+from qtuning.errors import TrainingError
+from qtuning.learning.composer import Composer
+from qtuning.learning.eviction import evict
+from qtuning.learning.loop import fit
+from qtuning.learning.memory import Memory
+from qtuning.learning.prompt import Prompt
+from qtuning.learning.protocols import Backbone, Example, Readout, Recipe
+from qtuning.learning.retention import Retention
+from qtuning.learning.sampling import Sampler
+from qtuning.learning.snapshot import Snapshot
+from qtuning.learning.stopping import mean_loss
+from qtuning.records import Eviction, TaskKind, TrainingReport
+from qtuning.settings.method import MethodSettings
+
+VALIDATION_ROWS = 512
+PROBE_ROWS = 16
+"""The training rows on which the final loss is taken and a collapse is looked for."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    snapshot: bytes
+    memory: bytes
+    queue_rows: int
+    report: TrainingReport
+
+
+def make_room(memory: bytes | None, settings: MethodSettings) -> tuple[bytes | None, Eviction | None]:
+    """Runs De-Q if the queue is full. A new stream has no memory."""
+    if memory is None:
+        return None, None
+    queue = settings.queue
+    cut, eviction = evict(
+        Memory.from_bytes(memory), size=queue.size, method=queue.eviction, rescale=queue.rescale, seed=settings.seed
+    )
+    return (memory if eviction is None else cut.to_bytes()), eviction
+
+
+def train(
+    backbone: Backbone,
+    memory: bytes | None,
+    name: str,
+    kind: TaskKind,
+    train: pa.Table,
+    validation: pa.Table,
+    settings: MethodSettings,
+    *,
+    progress: Callable[[int, int], None] | None = None,
+) -> Trained:
+    """`memory` comes from `make_room`. The same inputs give the same bytes on the same machine and threads."""
+    check_kind(backbone.pin, kind)
+    settings = resolve_settings(backbone.pin, settings)
+    started, device, batch_size = time.perf_counter(), backbone.device, settings.train.batch_size
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    with seeded(settings.seed, device):
+        readout = backbone.new_readout(kind, train, settings)
+        sampler = Sampler(train, readout.encode)
+        recipe = _recipe(readout.recipe(len(train), batch_size), settings)
+        before = _first_memory(backbone, settings) if memory is None else Memory.from_bytes(memory)
+        composer = _composer(backbone, before, readout.labels, recipe, settings)
+        retention = None
+        if before.evictions and before.previous is not None and len(before.prefix) and settings.retention.weight:
+            retention = Retention(readout, before.previous.to(device), sampler.pool, settings.retention.weight)
+        steps = fit(
+            backbone,
+            composer,
+            readout,
+            sampler,
+            recipe,
+            batch_size=batch_size,
+            retention=retention,
+            validation=_validation_examples(readout, validation),
+            progress=progress,
+        )
+    after = composer.remember(before, name)
+    with torch.no_grad():
+        prompt = composer()
+    probe = sampler.pool[:PROBE_ROWS]
+    loss = mean_loss(readout, prompt, probe, batch_size)
+    if not torch.tensor(loss).isfinite():
+        raise TrainingError(f"{name}: the trained prompt gives a loss of {loss}. Try again with a lower train.rate.")
+    paired = "text_pair" in train.column_names
+    snapshot = Snapshot(kind, paired, backbone.pin.commit, settings.attention, prompt, *readout.state())
+    report = TrainingReport(
+        steps=steps,
+        loss=loss,
+        trained_parameters=sum(tensor.numel() for tensor in (*composer.parameters(), *readout.parameters())),
+        influences=composer.influences(after.sources),
+        warnings=_collapse_warnings(backbone, readout, prompt, probe),
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        threads=torch.get_num_threads(),
+        peak_memory_bytes=_peak_memory(device),
+        seconds=time.perf_counter() - started,
+    )
+    return Trained(snapshot.to_bytes(), after.to_bytes(), len(after.queue), report)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch for the block, and gives the caller's random state back after it."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        yield
+
+
+def _recipe(recipe: Recipe, settings: MethodSettings) -> Recipe:
+    if settings.train.steps != "auto":
+        recipe = replace(recipe, steps=settings.train.steps)
+    if settings.train.rate != "auto":
+        factor = settings.train.rate / recipe.rate
+        recipe = replace(
+            recipe, **{name: rate * factor for name, rate in vars(recipe).items() if name.endswith("rate")}
+        )
+    return recipe
+
+
+def _first_memory(backbone: Backbone, settings: MethodSettings) -> Memory:
+    return Memory(torch.empty(0, backbone.width), backbone.starting_rows(settings.prefix.length, ()))
+
+
+def _composer(
+    backbone: Backbone, memory: Memory, labels: Sequence[str], recipe: Recipe, settings: MethodSettings
+) -> Composer:
+    gates = torch.tensor([recipe.new_gate, *[recipe.old_gate] * len(memory.sources), recipe.new_gate])
+    return Composer(
+        memory,
+        backbone.starting_rows(settings.prompt.length, labels),
+        scale=backbone.scale,
+        mlp=settings.prompt.mlp,
+        aggregation=settings.queue.aggregation,
+        gates=gates.repeat(backbone.layers, backbone.heads, 1) if settings.prompt.gates else None,
+        depth_layers=backbone.layers if settings.prompt.depth else 0,
+    ).to(backbone.device)
+
+
+def _validation_examples(readout: Readout, table: pa.Table) -> list[Example]:
+    """A label that training never saw has no loss, and would be wrong at every step alike."""
+    if len(table) and readout.labels:
+        table = table.filter(pc.is_in(table["label"], pa.array(readout.labels)))
+    return readout.encode(table.take(torch.randperm(len(table))[:VALIDATION_ROWS].numpy())) if len(table) else []
+
+
+def _collapse_warnings(backbone: Backbone, readout: Readout, prompt: Prompt, probe: list[Example]) -> tuple[str, ...]:
+    if not readout.labels:
+        return ()
+    prepared = backbone.prepare(prompt)
+    answers = backbone.answer([(readout, prepared, example) for example in probe])
+    shares = torch.tensor([list(answer["probabilities"].values()) for answer in answers])
+    if (shares.amax(dim=0) - shares.amin(dim=0)).max() > 0.05 / len(readout.labels):
+        return ()
+    return (
+        "Training collapsed: rows with different labels get the same probabilities. "
+        "Check that the texts tell the labels apart, or lower train.rate.",
+    )
+
+
+def _peak_memory(device: torch.device) -> int:
+    """On a GPU, the most that this run held. On the CPU, the most that the process ever held."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
