@@ -18,7 +18,7 @@ class Plan(Protocol):
     def enter(self, layer: int, states: Tensor) -> Tensor:
         """The states that the layer gets in place of `states`."""
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         """From [batch, heads, n, head width] each to [batch, n, heads, head width]."""
 
 
@@ -35,7 +35,8 @@ def _enter(index: int, _layer: nn.Module, args: tuple[Any, ...], kwargs: dict[st
 def _attend(
     _module: nn.Module, query: Tensor, key: Tensor, value: Tensor, _mask: None, **kwargs: Any
 ) -> tuple[Tensor, None]:
-    return kwargs["plan"].attend(kwargs["plan_layer"], query, key, value, kwargs.get("scaling")), None
+    scaling = kwargs.get("scaling") or query.shape[-1] ** -0.5
+    return kwargs["plan"].attend(kwargs["plan_layer"], query, key, value, scaling), None
 
 
 AttentionInterface.register(ATTENTION, _attend)

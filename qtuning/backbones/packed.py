@@ -37,13 +37,13 @@ class Grid:
         self.real = real.to(device)
         self.places = real.flatten().nonzero().flatten().to(device)
 
-    def spread(self, packed: Tensor) -> Tensor:
-        """[tokens, ...] to [rows, longest, ...], with zeros for padding."""
-        grid = packed.new_zeros(self.real.numel(), *packed.shape[1:])
-        return grid.index_copy_(0, self.places, packed).unflatten(0, self.real.shape)
+    def spread(self, packed: Tensor, dim: int = 0) -> Tensor:
+        """Turns the tokens along `dim` into [rows, longest], with zeros for padding."""
+        grid = packed.new_zeros(*packed.shape[:dim], self.real.numel(), *packed.shape[dim + 1 :])
+        return grid.index_copy_(dim, self.places, packed).unflatten(dim, self.real.shape)
 
-    def pack(self, grid: Tensor) -> Tensor:
-        return grid.flatten(0, 1).index_select(0, self.places)
+    def pack(self, grid: Tensor, dim: int = 0) -> Tensor:
+        return grid.flatten(dim, dim + 1).index_select(dim, self.places)
 
 
 class PromptPlan:
@@ -55,10 +55,9 @@ class PromptPlan:
         self.values: list[Tensor] = []
 
     def enter(self, layer: int, states: Tensor) -> Tensor:
-        depth = self.prompt.depth
-        return states if depth is None else states + pad(depth[layer], (0, 0, 0, states.shape[1] - depth.shape[1]))
+        return _deepen(self.prompt, layer, states)
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         self.keys.append(_by_token(key))
         self.values.append(_by_token(value))
         return scaled_dot_product_attention(query, key, value, scale=scaling).transpose(1, 2)
@@ -68,7 +67,7 @@ class PromptPlan:
 
 
 class TextPlan:
-    """Texts that each attend to a prompt of their own, whose keys and values a subclass supplies."""
+    """Texts that each attend to a prompt of their own, through SDPA."""
 
     def __init__(self, mode: str, prompts: Sequence[Prompt | CachedPrompt], grid: Grid, *, ask: bool = False) -> None:
         """With `ask`, the prompts' rows are queries too."""
@@ -84,19 +83,13 @@ class TextPlan:
     def enter(self, layer: int, states: Tensor) -> Tensor:
         return states
 
-    def _attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+    def _attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         """All of [texts, n, heads, head width]."""
         gates = [prompt.gates[layer].T for prompt in self.prompts if prompt.gates is not None]
         stacked = pad_sequence(gates, batch_first=True).mT if gates else None
         bias = add_gates(self.bias, stacked, self.query_parts).to(query.dtype)
-        heads_first = (tensor.transpose(1, 2) for tensor in (query, key, value))
-        return scaled_dot_product_attention(*heads_first, attn_mask=bias, scale=scaling).transpose(1, 2)
-
-    def _behind(self, prompts: Sequence[Tensor], tokens: Tensor) -> Tensor:
-        """Each text's keys or values behind those of its prompt."""
-        texts = self.grid.spread(tokens)
-        front = pad_sequence(list(prompts), batch_first=True).expand(len(texts), -1, -1, -1)
-        return torch.cat([front, texts], dim=1)
+        query, key, value = (tensor.transpose(1, 2) for tensor in (query, key, value))
+        return scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=scaling).transpose(1, 2)
 
 
 class CachedPlan(TextPlan):
@@ -106,29 +99,46 @@ class CachedPlan(TextPlan):
         super().__init__("isolated", prompts, grid)
         self.cached = prompts[: len(self.prompts)]
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         keys = self._behind([prompt.keys[layer] for prompt in self.cached], _by_token(key))
         values = self._behind([prompt.values[layer] for prompt in self.cached], _by_token(value))
         return self.grid.pack(self._attend(layer, self.grid.spread(_by_token(query)), keys, values, scaling))[None]
 
+    def _behind(self, prompts: Sequence[Tensor], tokens: Tensor) -> Tensor:
+        """Each text's keys or values behind those of its prompt."""
+        texts = self.grid.spread(tokens)
+        front = pad_sequence(list(prompts), batch_first=True).expand(len(texts), -1, -1, -1)
+        return torch.cat([front, texts], dim=1)
 
-class SharedPlan(TextPlan):
-    """Isolated training. One copy of the prompt's rows rides along, and all texts share its keys and values."""
+
+class SharedPlan:
+    """Isolated training. One copy of the prompt's rows rides along, and all texts share its keys and values.
+
+    SDPA would need those keys copied in front of every text, and has no fast gradient for the gates. So the
+    scores on the prompt are one product over all packed tokens, and only those within a text use the grid.
+    """
 
     def __init__(self, prompt: Prompt, grid: Grid) -> None:
-        super().__init__("isolated", [prompt] * len(grid.real), grid)
-        self.alone = PromptPlan(prompt)
+        self.prompt = prompt
+        self.grid = grid
+        self.bias = attention_bias("isolated", torch.where(grid.real, INPUT, PADDING))[:, 0]
 
     def enter(self, layer: int, states: Tensor) -> Tensor:
-        return self.alone.enter(layer, states)
+        return _deepen(self.prompt, layer, states)
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
-        sizes = [len(self.alone.prompt), len(self.grid.places)]
-        (q_rows, q), (k_rows, k), (v_rows, v) = (tensor.split(sizes, dim=2) for tensor in (query, key, value))
-        rows = scaled_dot_product_attention(q_rows, k_rows, v_rows, scale=scaling) if sizes[0] else q_rows
-        keys, values = self._behind([_by_token(k_rows)], _by_token(k)), self._behind([_by_token(v_rows)], _by_token(v))
-        texts = self.grid.pack(self._attend(layer, self.grid.spread(_by_token(q)), keys, values, scaling))
-        return torch.cat([_by_token(rows), texts])[None]
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+        rows, grid = len(self.prompt), self.grid
+        sizes = [rows, len(grid.places)]
+        (q_rows, q), (k_rows, k), (v_rows, v) = (part[0].split(sizes, dim=1) for part in (query * scaling, key, value))
+        on_prompt = q @ k_rows.mT
+        if self.prompt.gates is not None:
+            on_prompt = on_prompt + self.prompt.gates[layer][:, None]
+        on_text = grid.pack(grid.spread(q, dim=1) @ grid.spread(k, dim=1).mT + self.bias, dim=1)
+        weights = torch.cat([on_prompt, on_text], dim=2).softmax(dim=2).to(value.dtype)
+        from_text = grid.pack(grid.spread(weights[..., rows:], dim=1) @ grid.spread(v, dim=1), dim=1)
+        texts = torch.baddbmm(from_text, weights[..., :rows], v_rows)
+        prompt = (q_rows @ k_rows.mT).softmax(dim=2).to(value.dtype) @ v_rows
+        return torch.cat([prompt.transpose(0, 1), texts.transpose(0, 1)])[None]
 
 
 class JointPlan(TextPlan):
@@ -137,7 +147,7 @@ class JointPlan(TextPlan):
     def __init__(self, prompts: Sequence[Prompt], grid: Grid) -> None:
         super().__init__("joint", prompts, grid, ask=True)
 
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float | None) -> Tensor:
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         grids = (self.prompt_grid, self.grid)
 
         def spread(tensor: Tensor) -> Tensor:
@@ -147,6 +157,13 @@ class JointPlan(TextPlan):
         output = self._attend(layer, spread(query), spread(key), spread(value), scaling)
         parts = output.split([grid.real.shape[1] for grid in grids], dim=1)
         return torch.cat([grid.pack(part) for grid, part in zip(grids, parts, strict=True)])[None]
+
+
+def _deepen(prompt: Prompt, layer: int, states: Tensor) -> Tensor:
+    """Adds the layer's offsets to the prompt's rows, which lead the sequence."""
+    if prompt.depth is None:
+        return states
+    return states + pad(prompt.depth[layer], (0, 0, 0, states.shape[1] - len(prompt))).to(states.dtype)
 
 
 def _by_token(tensor: Tensor) -> Tensor:
