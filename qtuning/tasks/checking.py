@@ -90,6 +90,8 @@ def _text_warnings(tables: dict[str, pa.Table]) -> Iterator[str]:
             f"The same text stands under two labels ({len(set(all_keys[order][clashes])):,} in all): "
             f"{_excerpt(first['text'])} is both {first['label']!r} and {second['label']!r}."
         )
+    if "text_pair" in whole.column_names and (empty := pc.sum(pc.equal(whole["text_pair"], "")).as_py()):
+        yield f"The second text is empty in {empty:,} of {len(whole):,} rows."
     for split in ("validation", "test"):
         if split in keys and len(shared := np.flatnonzero(np.isin(keys[split], keys["train"]))):
             yield (

@@ -40,6 +40,7 @@ PAIRS = (
     ("question", "sentence"),
     ("question", "context"),
     ("query", "passage"),
+    ("instruction", "input"),
 )
 ROW_IDS = _folded("id idx index uid uuid guid row row_id # __index_level_0__") | {"unnamed:0"}
 _INPUTS = TEXTS | {name for pair in PAIRS for name in pair}

@@ -15,6 +15,7 @@ from qtuning.tasks.sheet import HEAD_ROWS, Fault, Sheet, is_blank, spell
 
 UNDECODED = re.compile("[\ud800-\udfff]")
 _UNNAMED = re.compile(r"(\(column \d+\)|Unnamed: \d+)?")
+_LAST_FIELD = re.compile(r"[,;\t|][^,;\t|]+$")
 _PLAIN_TEXT = "For plain text with neither, pass --label ''."
 
 
@@ -49,7 +50,16 @@ def require_columns(sheet: Sheet) -> None:
 
 def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
     require_columns(sheet)
-    return choose_roles(sheet.name, sheet.columns, options)
+    return without_empty_pair(sheet, choose_roles(sheet.name, sheet.columns, options), options)
+
+
+def without_empty_pair(sheet: Sheet, roles: Roles, options: ReadOptions) -> Roles:
+    """A column that has a pair's name and no values is just an empty column."""
+    pair = roles.get("text_pair")
+    if not pair or options.text_pair:
+        return roles
+    filled = any(not isinstance(row, Fault) and not is_blank(row.get(pair)) for _, row in sheet.rows())
+    return {role: column for role, column in roles.items() if filled or role != "text_pair"}
 
 
 def read_examples(sheet: Sheet, roles: Roles, options: ReadOptions, tally: Tally) -> Iterator[dict[str, str]]:
@@ -103,7 +113,7 @@ def _example(row: dict[str, Any], roles: Roles, sheet: Sheet, tally: Tally) -> d
             text = _class_name(value, text, sheet.class_names[column])
         if isinstance(text, Fault):
             return text
-        if not text or text.isspace():
+        if (not text or text.isspace()) and role != "text_pair":
             return Fault(f"the {role} is {'empty' if column in row else 'missing'}", "Fill it in")
         example[role] = text
     if len(roles) > 1 and all(text.strip() == roles[role] for role, text in example.items()):
@@ -138,6 +148,9 @@ def _harmless_columns(sheet: Sheet, roles: Roles) -> set[str]:
             harmless.add(column)
         elif column not in harmless and not unnamed:
             raise _maybe_a_label(sheet, column)
+    endings = [_LAST_FIELD.search(spell(row[roles["text"]])[-100:]) for row in head if row.get(roles["text"])]
+    if len(endings) >= 4 and all(endings) and len({ending[0] for ending in endings if ending}) <= len(endings) / 2:
+        raise unclear(sheet.name, sheet.columns, "each row ends in a field that the header does not name", _PLAIN_TEXT)
     return harmless
 
 

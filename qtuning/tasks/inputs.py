@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from qtuning.errors import DataError
 from qtuning.tasks.columns import Roles, choose_inputs
-from qtuning.tasks.examples import field_text, require_columns
+from qtuning.tasks.examples import field_text, require_columns, without_empty_pair
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet, spell
 from qtuning.tasks.sources.opening import open_source
@@ -33,7 +33,7 @@ def read_inputs(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator
     with open_source(source, options) as opened:
         sheets = [_with_class_names(sheet) for sheet in opened.splits.get("test", opened.splits["train"])]
         require_columns(sheets[0])
-        roles = choose_inputs(sheets[0].name, sheets[0].columns, options)
+        roles = without_empty_pair(sheets[0], choose_inputs(sheets[0].name, sheets[0].columns, options), options)
         schema = sheets[0].schema if len(sheets) == 1 and sheets[0].schema else _survey(sheets)
         items = (item for sheet in sheets for item in _items(sheet, roles, options))
         found = False

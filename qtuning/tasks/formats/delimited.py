@@ -9,6 +9,7 @@ from typing import Any
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
+from qtuning.tasks.columns import roles_named
 from qtuning.tasks.formats.grid import TITLE_ROWS, Cells, find_header, grid_sheet, likely_header, title_note
 from qtuning.tasks.formats.text import TextFile
 from qtuning.tasks.options import ReadOptions
@@ -21,14 +22,14 @@ _NO_SEPARATOR = "\x1f"
 
 def read_delimited(file: TextFile, options: ReadOptions) -> Sheet:
     lines = list(islice(file.lines(), TITLE_ROWS))
-    head = [[cell.strip().strip('"') for cell in re.split(f"[{_SEPARATORS}]", line, maxsplit=5000)] for line in lines]
+    head = [_rough_cells(line, _SEPARATORS) for line in lines]
     start = find_header(head, options)
     if start is None:
         if _is_list_of_texts(file.name, lines, options):
             return grid_sheet(file.name, ["text"], lambda: _whole_lines(file), "line", file.notes)
         start = likely_header(head)
 
-    dialect = _dialect(lines[start])
+    dialect = _dialect(lines[start], options)
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
     _, header = next(_records(file, start, dialect))
     if isinstance(header, Fault):
@@ -37,10 +38,16 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Sheet:
     return grid_sheet(file.name, header, lambda: islice(_records(file, start, dialect), 1, None), "line", notes)
 
 
-def _dialect(header: str) -> dict[str, Any]:
-    """Only the header is shown to the sniffer: the punctuation of free text misleads it."""
+def _rough_cells(line: str, marks: str) -> list[str]:
+    return [cell.strip().strip('"') for cell in re.split(f"[{marks}]", line, maxsplit=5000)]
+
+
+def _dialect(header: str, options: ReadOptions) -> dict[str, Any]:
+    """The sniffer sees only the header, since free text misleads it, and the separators that set known names apart."""
+    scores = {mark: roles_named(_rough_cells(header, mark), options) for mark in _SEPARATORS}
+    marks = "".join(mark for mark, score in scores.items() if score == max(scores.values()))
     try:
-        found = csv.Sniffer().sniff(header[:4096].strip(" \r\n"), _SEPARATORS)
+        found = csv.Sniffer().sniff(header[:4096].strip(" \r\n"), marks)
     except csv.Error:
         return {"delimiter": _NO_SEPARATOR}
     return {"delimiter": found.delimiter or _NO_SEPARATOR, "skipinitialspace": found.skipinitialspace}
@@ -54,11 +61,6 @@ def _records(file: TextFile, start: int, dialect: dict[str, Any]) -> Iterator[Ce
 
     def feed() -> Iterator[str]:
         while line := (again.popleft() if again else next(unread, "")):
-            if len(line) >= limits.LINE_CHARACTERS:
-                raise DataError(
-                    f"{file.name}, line {number + len(record)}: it is longer than the limit of "
-                    f"{limits.LINE_CHARACTERS:,} characters. Check that the file has one row a line."
-                )
             record.append(line)
             yield line
 

@@ -37,7 +37,7 @@ def open_file(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -
     if signature == b"\xd0\xcf\x11\xe0":
         raise DataError(f"{name} is an old .xls workbook, or has a password. Save it as plain .xlsx or as CSV.")
     file = open_text(name, path)
-    if not any(line.strip() for line in file.lines()):
+    if not any(line.strip() for line in file.pieces()):
         raise DataError(f"{name} is empty. Export it again.")
     return {"train": read_json(file) if is_json(file) else read_delimited(file, options)}
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -11,8 +12,22 @@ from qtuning.tasks import limits
 from qtuning.tasks.formats.text import TextFile
 from qtuning.tasks.sheet import Fault, Row, Sheet, TypedFloat, keyed_sheet
 
-_DECODER = json.JSONDecoder(parse_float=TypedFloat, parse_constant=lambda _: None, strict=False)
-_OPENING = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[{\]])')
+
+class _RepeatedKeyError(ValueError):
+    pass
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        raise _RepeatedKeyError(Counter(key for key, _ in pairs).most_common(1)[0][0])
+    return values
+
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=TypedFloat, parse_constant=lambda _: None, strict=False
+)
+_OPENING = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[{"\]])')
 _BETWEEN = re.compile(r"[\s,]*")
 _TOO_DEEP = Fault(f"it nests deeper than the limit of {limits.NESTING} levels", "Flatten it")
 _NOT_AN_OBJECT = Fault("it is not a JSON object", 'Write a row as {"text": ..., "label": ...}')
@@ -27,15 +42,15 @@ def is_json(file: TextFile) -> bool:
 def read_json(file: TextFile) -> Sheet:
     head = _head(file, 3)
     opening = head[0].strip()
-    one_a_line = len(head) > 1 and not opening.startswith("[") and any(line.startswith("{") for line in head[1:])
-    if one_a_line and not opening.endswith(("[", "{")):
+    opens_document = opening.endswith(("[", "{")) or (opening.startswith("[") and not opening.endswith("]"))
+    if not opens_document and any(line.lstrip().startswith("{") for line in head[1:]):
         return keyed_sheet(file.name, lambda: _lines(file), "line", file.notes)
     if file.path.stat().st_size > limits.JSON_DOCUMENT_BYTES:
         raise DataError(
             f"{file.name} is one JSON document of more than {limits.JSON_DOCUMENT_BYTES // 1024**2} MiB, "
             "which is the limit. Save it as JSON Lines."
         )
-    text = "".join(file.lines())
+    text = "".join(file.pieces())
     values = [value for _, value in islice(_values(file.name, text), 2)]
     if len(values) == 1 and not opening.startswith("[") and (records := _unwrap(values[0])) is not None:
         return keyed_sheet(file.name, lambda: enumerate(map(_record, records), 1), "record", file.notes)
@@ -45,16 +60,11 @@ def read_json(file: TextFile) -> Sheet:
 
 
 def _head(file: TextFile, count: int) -> list[str]:
-    return list(islice((line for line in file.lines() if line.strip()), count))
+    return list(islice((line.lstrip("\ufeff") for line in file.pieces() if line.strip()), count))
 
 
 def _lines(file: TextFile) -> Iterator[Row]:
     for number, line in enumerate(file.lines(), 1):
-        if len(line) >= limits.LINE_CHARACTERS:
-            raise DataError(
-                f"{file.name}, line {number}: it is longer than the limit of {limits.LINE_CHARACTERS:,} characters. "
-                "Shorten it."
-            )
         if line.isspace():
             continue
         try:
@@ -133,4 +143,6 @@ def _record(value: Any) -> dict[str, Any] | Fault:
 def _invalid(error: ValueError) -> Fault:
     if isinstance(error, json.JSONDecodeError):
         return Fault(f"it is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})", "Mend it")
+    if isinstance(error, _RepeatedKeyError):
+        return Fault(f"the key {error.args[0]!r} appears twice", "Keep one")
     return Fault("a number in it has too many digits", "Put it in quotes")

@@ -19,7 +19,16 @@ class TextFile:
     encoding: str
 
     def lines(self) -> Iterator[str]:
-        """Lines with their ends. Bytes that do not decode become surrogates, which make their row a bad one."""
+        for number, line in enumerate(self.pieces(), 1):
+            if len(line) >= limits.LINE_CHARACTERS:
+                raise DataError(
+                    f"{self.name}, line {number}: it is longer than the limit of {limits.LINE_CHARACTERS:,} "
+                    "characters. Check that the file has one row a line."
+                )
+            yield line
+
+    def pieces(self) -> Iterator[str]:
+        """Lines with their ends, overlong ones in parts. A byte that does not decode becomes a surrogate."""
         with self.path.open(encoding=self.encoding, errors="surrogateescape", newline="") as file:
             try:
                 while line := file.readline(limits.LINE_CHARACTERS):
@@ -29,7 +38,7 @@ class TextFile:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        if self.encoding.lower().startswith(("utf", "ascii")):
+        if self.encoding.lower().startswith("utf"):
             return ()
         return (f"{self.name} was read as {self.encoding}. If its letters look wrong, save it as UTF-8.",)
 
@@ -40,10 +49,10 @@ def open_text(name: str, path: Path) -> TextFile:
             file.read(_SAMPLE_BYTES),
             max_bytes=_SAMPLE_BYTES,
             encoding_era=chardet.EncodingEra.MODERN_WEB,
-            exclude_encodings=["ascii", "utf-7"],
-            prefer_superset=True,
-            no_match_encoding="utf-8",
+            exclude_encodings=["utf-7"],
         )["encoding"]
     if encoding is None:
-        raise DataError(f"{name} is not text, Parquet or an .xlsx workbook. Save it as CSV or JSON Lines.")
-    return TextFile(name, path, encoding)
+        raise DataError(
+            f"{name} holds binary data or many control characters. Save it as CSV, JSON Lines, Parquet or .xlsx."
+        )
+    return TextFile(name, path, "utf-8" if encoding == "ascii" else encoding)  # the sample may end before the file
