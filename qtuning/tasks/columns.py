@@ -82,7 +82,9 @@ def choose_inputs(name: str, columns: Sequence[str], options: ReadOptions) -> Ro
         candidates = (names & TEXTS) - {second for _, second in pairs} | {first for first, _ in pairs}
         text = _only(name, columns, _among(free, {"text"}) or _among(free, candidates), "text")
         if text is None:
-            raise unclear(name, columns, "no column has a usual name for the text")
+            raise unclear(
+                name, columns, "no column has a usual name for the text", "If those are values, add a header."
+            )
         roles = {"text": text, **roles}
     if options.text_pair is None:
         partners = {second for first, second in PAIRS if first == fold(roles["text"])}

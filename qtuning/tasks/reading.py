@@ -92,7 +92,8 @@ def _examples(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally
 def _table(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally: Tally) -> pa.Table:
     schema = pa.schema((role, pa.string()) for role in roles)
     examples = _examples(sheets, roles, options, tally)
-    batches, labels = [], set()
+    batches = []
+    labels: set[str] = set()
     while chunk := list(islice(examples, 2000)):
         batches.append(pa.RecordBatch.from_pylist(chunk, schema))
         labels.update({example["label"] for example in chunk} if "label" in roles else ())
@@ -110,4 +111,5 @@ def _is_unanswered(sheet: Sheet, roles: Roles) -> bool:
     if column is None or column not in sheet.columns:
         return False
     withheld = {"", "-1"} if column in sheet.class_names else {""}
-    return all(not isinstance(row, Fault) and spell(row.get(column)).strip() in withheld for _, row in sheet.rows())
+    blanks = (isinstance(row, dict) and spell(row.get(column)).strip() in withheld for _, row in sheet.rows() if row)
+    return next(blanks, False) and all(blanks)

@@ -94,6 +94,10 @@ def test_a_value_that_looks_like_a_column_name_is_not_a_header(write):
     assert "Its columns are 'subject', 'kind'." in refusal(write("subject,kind\nWhere is it,question\nNice,praise\n"))
 
 
+def test_a_text_that_looks_like_a_header_is_a_text(write):
+    assert rows(write("text\nFirst\nquestion, answer\nLast\n")) == [("First",), ("question, answer",), ("Last",)]
+
+
 def test_a_txt_file_without_a_header_has_one_text_a_line(write):
     assert rows(write('"Late", again\n\nWrong door\n', "notes.txt")) == [('"Late", again',), ("Wrong door",)]
 

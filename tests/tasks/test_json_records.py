@@ -18,6 +18,7 @@ def test_each_shape_that_pandas_writes(write, orient):
     [
         LINES.replace("\n", ",\n"),
         LINES.replace("\n{", "\n\ufeff{"),
+        '{"version": 1,\n"data": [\n' + LINES.strip().replace("\n", ",\n") + "]}",
         "[" + LINES.replace("\n", ",\n") + "]",
         "\n".join(json.dumps(record, indent=2) for record in RECORDS),
         "".join(json.dumps({"text": text, "label": [label], "meta": {"a": 1}}) + "\n" for text, label in ROWS),

@@ -18,15 +18,19 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int | No
     """The index of the row that names the columns, if one has names that we know.
 
     A value such as "question" can look like a name. So a row that names only a text must also open a table:
-    it stands first, under an empty row, or under a title that is narrower than itself.
+    it stands first, under an empty row, or under a narrower title. A row that names a label too replaces such a
+    header only from right below it, or from under an empty row.
     """
     filled = [_filled(row) for row in head]
     first = next((index for index, count in enumerate(filled) if count), 0)
     best, best_score = None, 0
     for index, row in enumerate(head):
         score = roles_named(row, options)
-        under_title = max(filled[:index], default=0) < filled[index] or not filled[index - 1]
-        if score > best_score and (score == 2 or index == first or under_title):
+        if best is None:
+            opens = score == 2 or index == first or max(filled[:index]) < filled[index] or not filled[index - 1]
+        else:
+            opens = index == best + 1 or not filled[index - 1]
+        if opens and score > best_score:
             best, best_score = index, score
     return best
 

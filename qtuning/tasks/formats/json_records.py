@@ -40,10 +40,11 @@ def is_json(file: TextFile) -> bool:
 
 
 def read_json(file: TextFile) -> Sheet:
-    head = _head(file, 3)
-    opening = head[0].strip()
-    opens_document = opening.endswith(("[", "{")) or (opening.startswith("[") and not opening.endswith("]"))
-    if not opens_document and any(line.lstrip().startswith("{") for line in head[1:]):
+    head = [line.strip() for line in _head(file, 3)]
+    opening = head[0]
+    opens_array = opening.startswith("[") and not opening.endswith("]")
+    continues = any(line.endswith(("[", "{")) for line in head[:2])
+    if not opens_array and not continues and any(line.startswith("{") for line in head[1:]):
         return keyed_sheet(file.name, lambda: _lines(file), "line", file.notes)
     if file.path.stat().st_size > limits.JSON_DOCUMENT_BYTES:
         raise DataError(
@@ -127,7 +128,7 @@ def _unwrap(document: Any) -> list[Any] | None:
 def _record(value: Any) -> dict[str, Any] | Fault:
     if not isinstance(value, dict):
         return _NOT_AN_OBJECT
-    level = [value]
+    level: list[Any] = [value]
     for _ in range(limits.NESTING):
         level = [
             item

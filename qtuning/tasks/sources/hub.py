@@ -38,7 +38,7 @@ def open_hub(repo: str, config: str | None, revision: str | None, options: ReadO
 
     def fetch(url: str) -> Sheet:
         with _asking(name):
-            file = files.resolve_path(url).path_in_repo
+            file = files.resolve_path(url).path
             limits.check_size(f"{name}/{file}", files.size(url))
             path = Path(api.hf_hub_download(repo, file, repo_type="dataset", revision=commit))
         sheet = open_split_file(f"{name}/{file}", path, options, cleanup)
