@@ -40,3 +40,6 @@ class Machine(Record):
     threads: Annotated[
         Annotated[int, Field(ge=1)] | Literal["auto"], Scope.MACHINE, Field(description="CPU threads for torch.")
     ] = "auto"
+    checkpointing: Annotated[
+        bool, Scope.MACHINE, Field(description="Recompute each layer in the backward pass, to save memory.")
+    ] = False
