@@ -5,7 +5,7 @@ import string
 from pathlib import Path
 
 import pyarrow as pa
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 TOPICS = {
     "animal": ["cat", "dog", "horse", "bird", "fish"],
@@ -25,28 +25,47 @@ _ENCODER = {
     "max_position_embeddings": 128,
     "initializer_range": 0.1,
 }
+_DECODER = {**_ENCODER, "max_position_embeddings": 192, "bos_token_id": 1, "eos_token_id": 2}
+_LLAMA = {**_DECODER, "intermediate_size": 64, "num_key_value_heads": 2}
 CONFIGS = {
     "bert": {**_ENCODER, "intermediate_size": 64},
     "distilbert": {**_ENCODER, "hidden_dim": 64},
     "roberta": {**_ENCODER, "intermediate_size": 64, "type_vocab_size": 1},
     "xlm-roberta": {**_ENCODER, "intermediate_size": 64, "type_vocab_size": 1},
+    "t5": {
+        **{"d_model": 32, "d_kv": 6, "d_ff": 64, "num_layers": 2, "num_decoder_layers": 2, "num_heads": 4},
+        **{"relative_attention_num_buckets": 8, "relative_attention_max_distance": 12, "eos_token_id": 2},
+        "decoder_start_token_id": 0,
+    },
+    "gpt2": _DECODER,
+    "llama": _LLAMA,
+    "qwen2": _LLAMA,
+    "qwen3": {**_LLAMA, "head_dim": 16},
+    "smollm3": {**_LLAMA, "no_rope_layer_interval": 2},
 }
 """The behaviour suite runs over every architecture named here."""
 
 
-def tiny_model(folder, family="bert"):
+def tiny_model(folder, family="bert", **changes):
     """Writes a model of that architecture into `folder`, the same bytes every time."""
     import torch
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoConfig
     from transformers.utils.logging import disable_progress_bar
+
+    from qtuning.backbones.loading import LOADERS
+    from qtuning.backbones.pinning import ARCHITECTURES
 
     disable_progress_bar()
     folder = Path(folder)
-    config = AutoConfig.for_model(family, vocab_size=len(VOCABULARY), pad_token_id=0, **CONFIGS[family])
+    tokenizers = {"encoder": _wordpiece, "encoder-decoder": _unigram, "decoder": _byte_level}
+    tokenizer = tokenizers[ARCHITECTURES[family]](family)
+    config = AutoConfig.for_model(
+        family, vocab_size=tokenizer.get_vocab_size(), pad_token_id=0, **CONFIGS[family] | changes
+    )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        AutoModel.from_config(config).save_pretrained(folder)
-    _tokenizer(second_type=int(family == "bert")).save(str(folder / "tokenizer.json"))
+        LOADERS[ARCHITECTURES[family]].from_config(config).save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
     return folder
 
 
@@ -64,7 +83,43 @@ def tiny_task(rows=24, seed=0, pairs=False):
     return pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()})
 
 
-def _tokenizer(second_type):
+def tiny_generation(rows=24, seed=0, pairs=False):
+    """The target is a text's first word, and in every other row its label too."""
+    table = tiny_task(rows, seed, pairs)
+    rows = enumerate(table.to_pylist())
+    targets = [" ".join([row["text"].split()[0], row["label"]][: 1 + number % 2]) for number, row in rows]
+    return table.drop_columns("label").append_column("target", pa.array(targets))
+
+
+def tiny_text(rows=24, seed=0):
+    return tiny_task(rows, seed).drop_columns("label")
+
+
+def _unigram(_family):
+    """As T5's: it lacks most characters, and its end token is a piece like any other."""
+    pieces = ["<pad>", "<unk>", "</s>", "▁", *(f"▁{word}" for word in WORDS), *CHARACTERS]
+    tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=1))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    tokenizer.add_special_tokens(pieces[:3])
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 2)])
+    return tokenizer
+
+
+def _byte_level(family):
+    """As GPT-2's. LLaMA's also puts a token in front of every text."""
+    words = [*WORDS, *(f"Ġ{word}" for word in WORDS), "Answer"]
+    pieces = list(dict.fromkeys(["<pad>", "<s>", "</s>", *words, *sorted(pre_tokenizers.ByteLevel.alphabet())]))
+    tokenizer = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, [], ignore_merges=True))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(pieces[:3])
+    if family == "llama":
+        tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    return tokenizer
+
+
+def _wordpiece(family):
+    second_type = int(family == "bert")
     vocabulary = {token: index for index, token in enumerate(VOCABULARY)}
     tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
     tokenizer.normalizer = normalizers.BertNormalizer()

@@ -1,22 +1,31 @@
 """Loads a pinned backbone: frozen, on its device, and with no output on the terminal."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModel, PreTrainedModel
+from transformers import AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedModel
 from transformers.utils import logging
 
 from qtuning.backbones import hooks
+from qtuning.backbones.checkpointing import checkpoint_layers
+from qtuning.backbones.decoder import DecoderOnly
 from qtuning.backbones.devices import choose_device
 from qtuning.backbones.encoder import Encoder
+from qtuning.backbones.generator import Generator
 from qtuning.backbones.pinning import check_unchanged, resolve_settings
+from qtuning.backbones.t5 import T5
 from qtuning.errors import ModelError
 from qtuning.learning.protocols import Backbone
 from qtuning.records import Family, ModelPin
 from qtuning.settings import Machine
 from qtuning.settings.method import MethodSettings
+
+LOADERS: dict[Family, Any] = {
+    "encoder": AutoModel,
+    "encoder-decoder": AutoModelForSeq2SeqLM,
+    "decoder": AutoModelForCausalLM,
+}
 
 
 def load_backbone(pin: ModelPin, settings: MethodSettings, machine: Machine) -> Backbone:
@@ -24,7 +33,15 @@ def load_backbone(pin: ModelPin, settings: MethodSettings, machine: Machine) -> 
     device = choose_device(machine.device)
     if machine.threads != "auto":
         torch.set_num_threads(machine.threads)
-    return BUILDERS[pin.family](pin, resolve_settings(pin, settings), device)
+    attention = resolve_settings(pin, settings).attention
+    options = {"dtype": getattr(torch, settings.precision), "attn_implementation": hooks.ATTENTION}
+    model = load_frozen(LOADERS[pin.family], pin, device, **options)
+    if getattr(machine, "checkpointing", False):
+        checkpoint_layers(model)
+    if pin.family == "encoder":
+        return Encoder(pin, model, attention)
+    network = DecoderOnly if pin.family == "decoder" else T5
+    return Generator(pin, model, network(model, attention), attention)
 
 
 def load_frozen(loader: Any, pin: ModelPin, device: torch.device, **options: Any) -> PreTrainedModel:
@@ -44,12 +61,3 @@ def load_frozen(loader: Any, pin: ModelPin, device: torch.device, **options: Any
     if missing := sorted(name for name in found["missing_keys"] if not name.startswith("pooler.")):
         raise ModelError(f"{pin.id}: its weights lack {missing[0]}. Choose a complete model.")
     return model.requires_grad_(False).eval().to(device)
-
-
-def _encoder(pin: ModelPin, settings: MethodSettings, device: torch.device) -> Backbone:
-    return Encoder(pin, load_frozen(AutoModel, pin, device, attn_implementation=hooks.ATTENTION), settings.attention)
-
-
-BUILDERS: dict[Family, Callable[[ModelPin, MethodSettings, torch.device], Backbone]] = {
-    "encoder": _encoder,
-}

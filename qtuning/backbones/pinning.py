@@ -21,6 +21,12 @@ ARCHITECTURES: dict[str, Family] = {
     "distilbert": "encoder",
     "roberta": "encoder",
     "xlm-roberta": "encoder",
+    "t5": "encoder-decoder",
+    "gpt2": "decoder",
+    "llama": "decoder",
+    "qwen2": "decoder",
+    "qwen3": "decoder",
+    "smollm3": "decoder",
 }
 """The supported values of `model_type` in a model's config.json."""
 
@@ -30,6 +36,9 @@ ATTENTION_MODES: dict[Family, tuple[str, ...]] = {
     "decoder": ("causal", "joint", "isolated"),
 }
 """The modes of each family, its default first."""
+
+SMALLEST_ROOM = 32
+"""The positions that a full queue must leave for an input and a target together."""
 
 AnySettings = TypeVar("AnySettings", bound=MethodSettings)
 
@@ -73,6 +82,11 @@ def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
         cause = "method=paper" if paper else f"{pin.id} ({pin.family})"
         raise SettingError(f"attention={attention} does not go with {cause}. Use {' or '.join(modes)}.")
 
+    if pin.family == "encoder" and settings.precision != "float32":
+        raise SettingError(f"precision={settings.precision} does not go with {pin.id} (encoder). Use float32.")
+    if pin.family == "decoder":
+        _check_room(pin, settings)
+
     def addition(key: str, value: bool | str, obstacle: str | None = None) -> bool:
         obstacle = "method=paper" if paper else obstacle
         if value is True and obstacle:
@@ -114,27 +128,61 @@ def first_position(config: dict[str, Any]) -> int:
     return config.get("pad_token_id", 1) + 1 if config["model_type"].endswith("roberta") else 0
 
 
+def shared_positions(config: dict[str, Any]) -> int | None:
+    """How many positions a decoder-only model has for prompt, input and target. T5's are relative, and have no end."""
+    if ARCHITECTURES[config["model_type"]] != "decoder":
+        return None
+    positions = config.get("n_positions") or config["max_position_embeddings"]
+    # Within one window, sliding-window attention is the same as full attention.
+    window = config.get("use_sliding_window") and config.get("sliding_window")
+    return min(positions, window or positions)
+
+
+def full_prompt_rows(settings: MethodSettings) -> int:
+    return settings.prefix.length + settings.queue.size * settings.prompt.length
+
+
 def read_config(pin: ModelPin) -> dict[str, Any]:
     return json.loads(model_file(pin, "config.json").read_bytes())
 
 
 def count_cut(pin: ModelPin, settings: MethodSettings, table: pa.Table) -> int:
     """How many rows lose text to the length limit."""
+    from qtuning.backbones.framing import load_framing
     from qtuning.backbones.tokenizing import load_tokenizer
 
+    if pin.family != "encoder":
+        return load_framing(pin).count_cut(table, settings)
     return load_tokenizer(pin, token_limit(pin, settings)).count_cut(table)
 
 
-def _family(name: str, config: Path) -> Family:
+def _check_room(pin: ModelPin, settings: MethodSettings) -> None:
+    positions, rows = shared_positions(read_config(pin)), full_prompt_rows(settings)
+    if positions and positions - rows < SMALLEST_ROOM:
+        raise SettingError(
+            f"The prefix and a full queue take {rows} of the {positions} positions of {pin.id}, and a task needs "
+            f"{SMALLEST_ROOM}. Lower queue.size or prompt.length."
+        )
+
+
+def _family(name: str, config_file: Path) -> Family:
     try:
-        architecture = json.loads(config.read_bytes())["model_type"]
+        config = json.loads(config_file.read_bytes())
+        architecture = config["model_type"]
     except (ValueError, KeyError, TypeError) as error:
         raise ModelError(f"{name}: config.json names no model_type. Choose a transformers model.") from error
     if architecture not in ARCHITECTURES:
         raise ModelError(
             f"{name}: the architecture {architecture!r} is not supported. Choose one of {', '.join(ARCHITECTURES)}."
         )
-    return ARCHITECTURES[architecture]
+    if "quantization_config" in config:
+        raise ModelError(f"{name}: quantised weights are not supported. Choose the model that it was made from.")
+    family = ARCHITECTURES[architecture]
+    if family != "encoder" and config.get("architectures") == ["T5EncoderModel"]:
+        raise ModelError(f"{name}: this is only the encoder of a T5. Choose a whole one, such as google/flan-t5-small.")
+    if family != "encoder" and config.get("eos_token_id") is None:
+        raise ModelError(f"{name}: config.json has no eos_token_id, so no output could end. Add it.")
+    return family
 
 
 def _download(model_id: str, revision: str | None, name: str) -> Path:

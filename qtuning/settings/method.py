@@ -39,6 +39,14 @@ class Readout(Record):
     all_layers: Annotated[Addition, Scope.INIT, Field(description="An encoder's head reads every layer.")] = "auto"
 
 
+class Generation(Record):
+    metric: Annotated[
+        Literal["rouge_l", "token_f1", "exact_match"],
+        Scope.TASK,
+        Field(description="Which measure is the score of a task with a target."),
+    ] = "rouge_l"
+
+
 class Train(Record):
     steps: Annotated[
         Annotated[int, Field(ge=0)] | Literal["auto"], Scope.TASK, Field(description="Optimiser steps for a task.")
@@ -62,9 +70,13 @@ class MethodSettings(Record):
     attention: Annotated[
         Literal["auto", "joint", "isolated", "causal"], Scope.INIT, Field(description="Who sees whom.")
     ] = "auto"
+    precision: Annotated[
+        Literal["float32", "bfloat16"], Scope.INIT, Field(description="Of a generative model's weights in memory.")
+    ] = "float32"
     prompt: Prompt = Prompt()
     prefix: Prefix = Prefix()
     queue: Queue = Queue()
     retention: Retention = Retention()
     readout: Readout = Readout()
+    generation: Generation = Generation()
     train: Train = Train()
