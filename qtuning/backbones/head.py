@@ -32,6 +32,8 @@ class Text(NamedTuple):
 
 
 class Head:
+    warnings: tuple[str, ...] = ()
+
     def __init__(
         self,
         encoder: Encoder,
@@ -62,6 +64,9 @@ class Head:
         labels = table["label"].to_pylist() if "label" in table.column_names else [None] * len(table)
         pairs = zip(self.tokenizer.encode(table), labels, strict=True)
         return [Text(encoding.ids, encoding.type_ids, numbers.get(label)) for encoding, label in pairs]
+
+    def vary(self, examples: Sequence[Text]) -> Sequence[Text]:
+        return examples
 
     def parameters(self) -> list[Tensor]:
         return [self.weight, self.bias]

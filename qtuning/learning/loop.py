@@ -52,7 +52,8 @@ def fit(
             progress(step, recipe.steps)
         if step == recipe.steps:
             break
-        loss = gradients.compute(next(batches), next(retained) if step % RETENTION_PERIOD == 0 else [])
+        batch = readout.vary(next(batches))
+        loss = gradients.compute(batch, next(retained) if step % RETENTION_PERIOD == 0 else [])
         if not math.isfinite(loss):
             raise TrainingError(f"The loss became {loss} at step {step + 1}. Try again with a lower train.rate.")
         optimiser.step()

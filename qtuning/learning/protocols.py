@@ -48,11 +48,16 @@ class Readout(Protocol):
 
     labels: tuple[str, ...]
     """Sorted, and the order of every probability. Empty unless the task is classification."""
+    warnings: tuple[str, ...]
+    """What the user should know about how the training rows were read."""
 
     def recipe(self, rows: int, batch_size: int) -> Recipe: ...
 
     def encode(self, table: pa.Table) -> list[Example]:
         """One example for each row. Rows to be answered have no `label` or `target`."""
+
+    def vary(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """The examples as one training step sees them, such as with new split points."""
 
     def parameters(self) -> list[Tensor]:
         """What the optimiser trains besides the prompt."""

@@ -71,8 +71,8 @@ def train(
         readout = backbone.new_readout(kind, train, settings)
         sampler = Sampler(train, readout.encode)
         recipe = _recipe(readout.recipe(len(train), batch_size), settings)
-        before = _first_memory(backbone, settings) if memory is None else Memory.from_bytes(memory)
-        composer = _composer(backbone, before, readout.labels, recipe, settings)
+        before = first_memory(backbone, settings) if memory is None else Memory.from_bytes(memory)
+        composer = new_composer(backbone, before, readout.labels, recipe, settings)
         retention = None
         if before.evictions and before.previous is not None and len(before.prefix) and settings.retention.weight:
             retention = Retention(readout, before.previous.to(device), sampler.pool, settings.retention.weight)
@@ -101,7 +101,7 @@ def train(
         loss=loss,
         trained_parameters=sum(tensor.numel() for tensor in (*composer.parameters(), *readout.parameters())),
         influences=composer.influences(after.sources),
-        warnings=_collapse_warnings(backbone, readout, prompt, probe),
+        warnings=readout.warnings + _collapse_warnings(backbone, readout, prompt, probe),
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         threads=torch.get_num_threads(),
         peak_memory_bytes=_peak_memory(device),
@@ -131,11 +131,11 @@ def _recipe(recipe: Recipe, settings: MethodSettings) -> Recipe:
     return recipe
 
 
-def _first_memory(backbone: Backbone, settings: MethodSettings) -> Memory:
+def first_memory(backbone: Backbone, settings: MethodSettings) -> Memory:
     return Memory(torch.empty(0, backbone.width), backbone.starting_rows(settings.prefix.length, ()))
 
 
-def _composer(
+def new_composer(
     backbone: Backbone, memory: Memory, labels: Sequence[str], recipe: Recipe, settings: MethodSettings
 ) -> Composer:
     gates = torch.tensor([recipe.new_gate, *[recipe.old_gate] * len(memory.sources), recipe.new_gate])
