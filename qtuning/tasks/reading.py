@@ -13,7 +13,7 @@ from qtuning.tasks.columns import Roles, kind_of
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.examples import Tally, find_roles, read_examples
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
-from qtuning.tasks.sheet import Fault, Sheet, spell
+from qtuning.tasks.sheet import Sheet, spell
 from qtuning.tasks.sources.opening import open_source
 from qtuning.tasks.splitting import hold_out
 

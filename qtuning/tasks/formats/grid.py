@@ -26,11 +26,13 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int | No
     best, best_score = None, 0
     for index, row in enumerate(head):
         score = roles_named(row, options)
+        if score <= best_score:
+            continue
         if best is None:
             opens = score == 2 or index == first or max(filled[:index]) < filled[index] or not filled[index - 1]
         else:
             opens = index == best + 1 or not filled[index - 1]
-        if opens and score > best_score:
+        if opens:
             best, best_score = index, score
     return best
 

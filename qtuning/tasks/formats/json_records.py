@@ -79,15 +79,14 @@ def _lines(file: TextFile) -> Iterator[Row]:
 
 def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
     """The items of an array, or values that follow each other, one at a time with the line that each starts on."""
-    end = len(text.rstrip())
-    position = len(text) - len(text.lstrip())
-    in_array = text[position] == "["
+    position = _skip_gap(text, 0)
+    in_array = text.startswith("[", position)
     position += in_array
     line, counted = 1, 0
-    while (position := _skip_gap(text, position)) < end:
+    while (position := _skip_gap(text, position)) < len(text):
         line += text.count("\n", counted, position)
         counted = position
-        if in_array and text[position] == "]" and position + 1 == end:
+        if in_array and text[position] == "]" and _skip_gap(text, position + 1) == len(text):
             return
         try:
             value, position = _DECODER.raw_decode(text, position)
