@@ -36,7 +36,7 @@ def load_backbone(pin: ModelPin, settings: MethodSettings, machine: Machine) -> 
     attention = resolve_settings(pin, settings).attention
     options = {"dtype": getattr(torch, settings.precision), "attn_implementation": hooks.ATTENTION}
     model = load_frozen(LOADERS[pin.family], pin, device, **options)
-    if getattr(machine, "checkpointing", False):
+    if machine.checkpointing:
         checkpoint_layers(model)
     if pin.family == "encoder":
         return Encoder(pin, model, attention)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from qtuning.backbones.framing import Row, output_length
+from qtuning.backbones.framing import output_length
 from qtuning.backbones.recipes import recipe
 from qtuning.backbones.spans import Front, Tree
 from qtuning.learning.overlap import score_outputs

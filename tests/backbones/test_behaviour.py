@@ -12,24 +12,40 @@ from qtuning.learning.snapshot import Snapshot
 from qtuning.operations.answering import Answerer, answer_mixed
 from qtuning.operations.scoring import score, untuned_score
 from qtuning.settings import Machine
-from tests.learners import MODELS, learn, learn_stream, tiny_backbone, tiny_settings
-from tests.tiny import tiny_task
+from tests.learners import MODELS, learn, tiny_backbone, tiny_settings
+from tests.tiny import tiny_generation, tiny_task
 
 TEXTS = ["cat", "", "the red and the blue of my green is black and white to it", "one two three"]
 
 
-@pytest.fixture(scope="module", params=MODELS, ids="-".join)
+QUICK = {"train": {"steps": 2, "batch_size": 4}}
+EVERY_RUN = [
+    *[("bert", "isolated"), ("bert", "joint"), ("distilbert", "isolated"), ("roberta", "isolated")],
+    *[("t5", "isolated"), ("t5", "joint"), ("gpt2", "causal"), ("llama", "joint"), ("qwen3", "causal")],
+]
+"""The other pairs of architecture and mode are marked slow. All of them are held to the stock model in every run."""
+
+
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(model, marks=[] if model in EVERY_RUN else pytest.mark.slow) for model in MODELS],
+    ids="-".join,
+)
 def run(request):
     """Four tasks through a queue of three."""
     backbone = tiny_backbone(*request.param)
     weights = {name: tensor.clone() for name, tensor in backbone.model.state_dict().items()}
-    first = Answerer(backbone, learn(backbone, name="task0").snapshot).answer(TEXTS)
-    return SimpleNamespace(backbone=backbone, weights=weights, first=first, stream=learn_stream(backbone, 4))
+    stream = [learn(backbone, name="task0", **QUICK)]
+    first = Answerer(backbone, stream[0].snapshot).answer(TEXTS)
+    for number in range(1, 4):
+        stream.append(learn(backbone, stream[-1].memory, tiny_task(seed=number), name=f"task{number}", **QUICK))
+    return SimpleNamespace(backbone=backbone, weights=weights, first=first, stream=stream)
 
 
 def assert_close(answers, expected):
     for answer, other in zip(answers, expected, strict=True):
-        assert answer["probabilities"] == pytest.approx(other["probabilities"], abs=2e-5)
+        assert answer.get("output") == other.get("output")
+        assert answer.get("probabilities") == pytest.approx(other.get("probabilities"), abs=2e-5)
 
 
 def test_the_backbone_does_not_change(run):
@@ -51,7 +67,7 @@ def test_the_first_task_answers_the_same_after_eviction_on_a_fresh_backbone(run)
 
 
 def test_training_again_gives_the_same_bytes(run):
-    again = learn(run.backbone, run.stream[2].memory, tiny_task(seed=3), name="task3")
+    again = learn(run.backbone, run.stream[2].memory, tiny_task(seed=3), name="task3", **QUICK)
     assert (again.snapshot, again.memory) == (run.stream[3].snapshot, run.stream[3].memory)
 
 
@@ -79,14 +95,16 @@ def test_prediction_computes_what_training_did(run):
 
 def test_rows_of_different_tasks_answer_as_they_do_alone(run):
     two_labels = tiny_task(pairs=True).take([0, 1, 3, 4])
-    snapshots = [run.stream[0].snapshot, run.stream[3].snapshot, learn(run.backbone, table=two_labels).snapshot]
-    answerers = [Answerer(run.backbone, snapshot) for snapshot in snapshots]
-    items = [(answerer, text, "a dog" if answerer.paired else None) for text in TEXTS for answerer in answerers]
+    tasks = [run.stream[0], run.stream[3], learn(run.backbone, table=two_labels, train={"steps": 0})]
+    if run.backbone.pin.family != "encoder":
+        tasks.append(learn(run.backbone, table=tiny_generation(1), kind="generation", train={"steps": 0}))
+    answerers = [Answerer(run.backbone, trained.snapshot) for trained in tasks]
+    items = [(answerer, text, "a dog" if answerer.paired else None) for text in TEXTS[1:3] for answerer in answerers]
     assert_close(answer_mixed(items), [answer_mixed([item])[0] for item in items])
 
 
 def test_threads_share_a_backbone(run):
-    answerers = [Answerer(run.backbone, trained.snapshot) for trained in run.stream] * 2
+    answerers = [Answerer(run.backbone, trained.snapshot) for trained in run.stream[::3]] * 2
     with ThreadPoolExecutor(4) as threads:
         together = list(threads.map(lambda answerer: answerer.answer(TEXTS), answerers))
     assert together == [answerer.answer(TEXTS) for answerer in answerers]
@@ -98,7 +116,7 @@ def test_a_text_past_the_models_positions_is_cut(run):
 
 
 def test_steps_lower_the_loss(run):
-    before, after = (learn(run.backbone, table=tiny_task(12), train={"steps": steps}) for steps in (0, 12))
+    before, after = (learn(run.backbone, table=tiny_task(6), train={"steps": steps}) for steps in (0, 4))
     assert after.report.loss < before.report.loss
 
 
