@@ -33,10 +33,7 @@ def read_task(source: Any, options: ReadOptions = DEFAULT_OPTIONS, *, seed: int 
                 given[split] = _table(sheets, roles, options, tally)
 
     labels = tuple(sorted(pc.unique(train["label"]).to_pylist())) if "label" in roles else ()
-    if len(labels) == 1:
-        raise DataError(
-            f"{opened.name} has only one label, {labels[0]!r}, and a classifier needs two. Add rows of another label."
-        )
+    _refuse_one_label(opened.name, labels)
     if "test" not in given:
         train, given["test"] = hold_out(train, seed)
         if not len(given["test"]):
@@ -59,10 +56,18 @@ def read_task(source: Any, options: ReadOptions = DEFAULT_OPTIONS, *, seed: int 
 
 
 def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[dict[str, str]]:
-    """The rows of a file, or of a folder's train file, in order and before any split."""
+    """The rows of a file, or of a folder's train file, in order and before any split.
+
+    A table with one label is refused only after its last row, since the rows may show what went wrong.
+    """
+    labels: set[str] = set()
     with open_source(source, options) as opened:
         sheets = opened.splits["train"]
-        yield from _examples(sheets, find_roles(sheets[0], options), options, Tally())
+        for example in _examples(sheets, find_roles(sheets[0], options), options, Tally()):
+            if "label" in example and len(labels) < 2:
+                labels.add(example["label"])
+            yield example
+    _refuse_one_label(opened.name, tuple(labels))
 
 
 def read_labelled(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Table:
@@ -70,6 +75,11 @@ def read_labelled(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Tab
     with open_source(source, options) as opened:
         sheets = opened.splits.get("test", opened.splits["train"])
         return _table(sheets, find_roles(sheets[0], options), options, Tally())
+
+
+def _refuse_one_label(name: str, labels: Sequence[str]) -> None:
+    if len(labels) == 1:
+        raise DataError(f"{name} has only one label, {labels[0]!r}, and a classifier needs two. Add rows of another.")
 
 
 def _examples(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally: Tally) -> Iterator[dict[str, str]]:

@@ -16,7 +16,15 @@ CSV = "text,label\n" + BODY
 
 
 def rows(source, **options):
-    return [tuple(row.values()) for row in read_rows(source, ReadOptions(**options))]
+    """The values as read, also of a table that has too few labels to learn from."""
+    read = []
+    try:
+        for row in read_rows(source, ReadOptions(**options)):
+            read.append(tuple(row.values()))
+    except DataError as error:
+        if "only one label" not in str(error):
+            raise
+    return read
 
 
 def refusal(source, **options):

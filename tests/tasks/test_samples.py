@@ -7,7 +7,7 @@ import pytest
 
 from qtuning.errors import DataError
 from qtuning.tasks.checking import check_task
-from qtuning.tasks.reading import read_rows, read_task
+from qtuning.tasks.reading import read_labelled, read_rows, read_task
 
 INPUTS = Path(__file__).parent / "inputs"
 EXPECTED = json.loads((INPUTS / "expected.json").read_text(encoding="utf-8"))
@@ -34,8 +34,13 @@ def test_a_tiny_task_gets_a_test_split_and_a_warning(name):
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if name not in READABLE])
-def test_refusals_name_the_file_and_the_cause(name):
+@pytest.mark.parametrize("read", [read_task, lambda path: list(read_rows(path))], ids=["task", "rows"])
+def test_refusals_name_the_file_and_the_cause(name, read):
     with pytest.raises(DataError) as refusal:
-        read_task(INPUTS / name)
+        read(INPUTS / name)
     assert name in str(refusal.value)
     assert MESSAGES[name] in str(refusal.value)
+
+
+def test_one_label_is_enough_to_score_on():
+    assert read_labelled(INPUTS / "one_class.csv")["label"].to_pylist() == ["delivery"] * 3
