@@ -1,0 +1,7 @@
+"""One frozen language model learns a stream of text tasks. The names in `__all__` are the public API."""
+
+from qtuning.errors import InputError, QTuningError, StoreError
+from qtuning.stream import Stream, check
+from qtuning.tasks.options import ReadOptions
+
+__all__ = ["InputError", "QTuningError", "ReadOptions", "StoreError", "Stream", "check"]

@@ -1,0 +1,86 @@
+"""Starts the ingest flow from a command: on the user's Prefect server if there is one, else on a scratch server."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from qtuning.errors import QTuningError
+from qtuning.flows.scratch_server import scratch_server
+from qtuning.operations.inbox import pending
+from qtuning.operations.jobs import Progress
+from qtuning.operations.workspace import Workspace
+from qtuning.results import Outcome
+
+
+def launch_ingest(
+    workspace: Workspace, progress: Progress | None, on_outcome: Callable[[Outcome], None] | None
+) -> list[Outcome]:
+    """An empty inbox starts neither Prefect nor the model."""
+    outcomes = []
+    with workspace.locked("ingest"):
+        head = workspace.head()
+        if next(pending(workspace.store, head), None):
+            with prefect_api():
+                workspace.backbone(head)  # While a scratch server starts.
+                from qtuning.flows.ingest import run_ingest
+
+                require_api()
+                with quiet_console():
+                    outcomes = run_ingest(workspace, progress, on_outcome)
+    workspace.update_view()
+    return outcomes
+
+
+@contextmanager
+def prefect_api() -> Iterator[None]:
+    """Leaves the user's profile alone, and their settings as they were."""
+    from prefect import settings
+
+    if settings.get_current_settings().api.url:
+        yield
+        return
+    with (
+        scratch_server() as url,
+        settings.temporary_settings({settings.PREFECT_API_URL: url, settings.PREFECT_LOGGING_TO_API_ENABLED: False}),
+    ):
+        try:
+            yield
+        finally:
+            _deliver_events()
+
+
+def require_api() -> None:
+    from prefect import get_client
+    from prefect.settings import get_current_settings
+
+    with get_client(sync_client=True, httpx_settings={"timeout": 180}) as client:
+        if error := client.api_healthcheck():
+            raise QTuningError(
+                f"Prefect's API at {get_current_settings().api.url} did not answer ({type(error).__name__}). "
+                "Start that server, or unset PREFECT_API_URL to run without one."
+            )
+
+
+@contextmanager
+def quiet_console() -> Iterator[None]:
+    """Prefect's log still goes to its server. The command reports a failure in its own words."""
+    from prefect.logging.handlers import PrefectConsoleHandler
+
+    def silence(_: logging.LogRecord) -> bool:
+        return False
+
+    consoles = [handler for handler in logging.getLogger().handlers if isinstance(handler, PrefectConsoleHandler)]
+    for console in consoles:
+        console.addFilter(silence)
+    try:
+        yield
+    finally:
+        for console in consoles:
+            console.removeFilter(silence)
+
+
+def _deliver_events() -> None:
+    """Otherwise Prefect would go on calling a server that is gone."""
+    from prefect.events.worker import EventsWorker
+
+    EventsWorker.drain_all(timeout=5)

@@ -1,0 +1,102 @@
+"""A Prefect API for a run that has none, on loopback, with a database that ends with it.
+
+Prefect's own temporary server shares one database among all of a user's runs, and outlives a parent that is killed.
+This one stops when the pipe from its parent closes, however the parent ends.
+"""
+
+import asyncio
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+_TURNED_OFF = (
+    "PREFECT_SERVER_UI_ENABLED",
+    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START",
+)
+
+
+@contextmanager
+def scratch_server() -> Iterator[str]:
+    """Gives the API's URL at once. The socket already listens, so an early request waits for the server."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        server = subprocess.Popen(
+            [sys.executable, "-P", __file__, str(listener.fileno())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+            env={name: value for name, value in os.environ.items() if not _is_users_prefect(name)},
+        )
+    with server:
+        yield url
+
+
+def _is_users_prefect(name: str) -> bool:
+    return name.startswith("PREFECT_") and name != "PREFECT_SERVER_ANALYTICS_ENABLED"
+
+
+async def _serve(descriptor: int) -> None:
+    import uvicorn
+    from prefect.server.api.server import create_app
+
+    await _make_database(Path("prefect.db"))
+    config = uvicorn.Config(create_app(ephemeral=True, final=True), log_level="critical")
+    await uvicorn.Server(config).serve([socket.socket(fileno=descriptor)])
+
+
+async def _make_database(path: Path) -> None:
+    """Prefect's migrations take half of a cold start, so their empty result is cached for each of its versions."""
+    import prefect
+    from platformdirs import user_cache_path
+    from prefect.server.database import provide_database_interface
+
+    blank = user_cache_path("qtuning") / f"prefect-{prefect.__version__}.db"
+    with suppress(OSError, sqlite3.Error):
+        _copy_database(blank, path)
+        return
+    await provide_database_interface().create_db()
+    with suppress(OSError, sqlite3.Error):
+        blank.parent.mkdir(parents=True, exist_ok=True)
+        _copy_database(path, blank)
+
+
+def _copy_database(source: Path, target: Path) -> None:
+    """The target is whole or absent, and a source that is missing, empty or damaged is an error."""
+    draft = target.with_name(f"{target.name}.{uuid.uuid4().hex}")
+    with closing(sqlite3.connect(f"{source.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        database.execute("SELECT * FROM alembic_version")
+        database.execute("VACUUM INTO ?", [str(draft)])
+    draft.replace(target)
+
+
+def _main(descriptor: int) -> None:
+    with tempfile.TemporaryDirectory(prefix="qtuning-prefect-", ignore_cleanup_errors=True) as home:
+        os.chdir(home)  # Prefect also reads settings from files in the working folder.
+        os.environ.update(dict.fromkeys(_TURNED_OFF, "false"), PREFECT_HOME=home)
+        ended = threading.Event()
+        for work in (lambda: asyncio.run(_serve(descriptor)), sys.stdin.read):
+            threading.Thread(target=_run_then, args=[work, ended.set], daemon=True).start()
+        ended.wait()
+    os._exit(0)
+
+
+def _run_then(work: Callable[[], object], then: Callable[[], None]) -> None:
+    try:
+        work()
+    finally:
+        then()
+
+
+if __name__ == "__main__":
+    _main(int(sys.argv[1]))

@@ -1,0 +1,3 @@
+from qtuning.cli import main
+
+main()

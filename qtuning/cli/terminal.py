@@ -1,0 +1,89 @@
+"""Printing. Users' text is never read as markup, and never reaches the terminal as a control sequence."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from qtuning.operations.jobs import Progress
+
+errors = Console(stderr=True)
+
+
+def plain(value: object) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: repr(match[0])[1:-1], str(value))
+
+
+def say(line: str = "") -> None:
+    print(plain(line), flush=True)
+
+
+def note(line: str) -> None:
+    errors.print(Text(plain(line)), soft_wrap=True)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        errors.print(Text.assemble(("warning: ", "yellow"), plain(warning)), soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    errors.print(Text.assemble(("error: ", "red"), "\n".join(map(plain, message.split("\n")))), soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(to_jsonable_python(value)), flush=True)
+
+
+def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    """In a pipe or a file, no row is wrapped."""
+    table = Table(box=box.SIMPLE_HEAD if header else None, show_header=bool(header), show_edge=False, pad_edge=False)
+    cells = [[Text(plain(cell)) for cell in row] for row in rows]
+    for name in header or [""] * len(cells[0]):
+        table.add_column(Text(plain(name)), overflow="fold")
+    for row in cells:
+        table.add_row(*row)
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def figure(value: float | None, form: str = ".3f") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def spelled(value: object) -> str:
+    """A setting's value as it would be typed."""
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+@contextmanager
+def progress_bar(first: str) -> Iterator[Progress]:
+    """Shown only on a terminal."""
+    from rich import progress
+
+    columns = (progress.SpinnerColumn(), progress.TextColumn("{task.description}"), progress.BarColumn())
+    with progress.Progress(
+        *columns,
+        progress.TimeElapsedColumn(),
+        console=errors,
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+        disable=not errors.is_terminal,
+    ) as bar:
+        line = bar.add_task(first, total=None)
+
+        def advance(task: str, done: int, total: int) -> None:
+            doing = f"training {task}: step {done} of {total}" if done < total else f"evaluating {task}"
+            bar.update(line, description=doing, completed=done, total=total + 1)
+
+        yield advance

@@ -1,0 +1,29 @@
+"""DVC's own files. They are written as JSON, which is also YAML and leaves no value open to interpretation."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from qtuning.store.objects import Ref
+
+
+def document(value: Any) -> bytes:
+    return json.dumps(value, indent=1).encode() + b"\n"
+
+
+def tracked(files: Mapping[str, Ref]) -> list[dict[str, Any]]:
+    """Paths with their hashes, as in a .dvc file and in dvc.lock."""
+    return [{"path": path, "hash": "md5", "md5": ref.md5, "size": ref.size} for path, ref in files.items()]
+
+
+def pointer(files: Mapping[str, Ref]) -> bytes:
+    """A .dvc file."""
+    return document({"outs": tracked(files)})
+
+
+def config(remote: str, **core: str) -> bytes:
+    """A .dvc/config whose only remote is the store."""
+    from configobj import ConfigObj
+
+    sections = {"core": {"no_scm": "True", "remote": "store", "check_update": "false", **core}}
+    return "\n".join([*ConfigObj({**sections, 'remote "store"': {"url": remote}}).write(), ""]).encode()

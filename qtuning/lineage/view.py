@@ -1,0 +1,99 @@
+"""Writes the log as a DVC pipeline: a stage for every step that was ever published, undone ones too."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from qtuning.lineage import files
+from qtuning.store.objects import Ref, write_whole
+from qtuning.store.revision import Revision
+from qtuning.store.schema import Step
+from qtuning.store.store import Store
+
+STEPS = "lineage/steps"
+DATA = "lineage/data"
+START = "start"
+"""The parent of a first step. Its memory is an empty file."""
+
+PIPELINE = """\
+# qtuning writes this pipeline from the stream's log. A stage trains one step again and never publishes.
+# Never run `dvc gc --cloud` here: the remote is the store itself.
+vars:
+  - lineage/steps.json
+stages:
+  learn:
+    foreach: ${steps}
+    do:
+      cmd: qtuning replay-step ${item.id}
+      deps:
+        - lineage/steps/${item.id}/step.json
+        - lineage/steps/${item.parent}/memory.safetensors
+        - lineage/data/${item.arrival}/train.parquet
+        - lineage/data/${item.arrival}/validation.parquet
+        - lineage/data/${item.arrival}/test.parquet
+      outs:
+        - lineage/steps/${item.id}/snapshot.safetensors
+        - lineage/steps/${item.id}/memory.safetensors
+      metrics:
+        - lineage/steps/${item.id}/metrics.json
+"""
+
+
+def step_id(ref: Ref | None) -> str:
+    return f"s{ref.sha256[:12]}" if ref else START
+
+
+def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
+    """Reads only the entries that `index_file` does not cover yet."""
+    index = _read_index(index_file) if (root / "dvc.lock").exists() and (root / STEPS).is_dir() else None
+    if index and index["revision"] == head:
+        return
+    index = index or {"revision": -1, "steps": {}, "stages": {}}
+    for entry in store.log.chain(index["revision"] + 1, head):
+        for ref, step in Revision(store.objects, entry).steps(entry.new_steps) if entry.new_steps else ():
+            name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', step.task)}-{step_id(ref)}"
+            index["steps"][name] = {"id": step_id(ref), "parent": step_id(step.parent), "arrival": step.arrival}
+            index["stages"][f"learn@{name}"] = _write_step(root, ref, step)
+    inside = Path(store.url).is_relative_to(root)
+    # Both are the user's to extend, with credentials for example.
+    _write_once(root / ".dvc/config", files.config(os.path.relpath(store.url, root / ".dvc") if inside else store.url))
+    _write_once(root / ".dvcignore", b"/.qtuning/\n/store/\n")
+    write_whole(root / STEPS / START / "memory.safetensors", b"")
+    write_whole(root / f"{STEPS}.json", files.document({"steps": index["steps"]}))
+    write_whole(root / "dvc.yaml", PIPELINE.encode())
+    write_whole(root / "dvc.lock", files.document({"schema": "2.0", "stages": index["stages"]}))
+    write_whole(index_file, json.dumps({**index, "revision": head}).encode())
+
+
+def _write_step(root: Path, ref: Ref, step: Step) -> dict[str, Any]:
+    """Writes the step's .dvc files, and returns its stage of dvc.lock."""
+    name, training = step_id(ref), step.training
+    splits = {f"{step.arrival}/{split}.parquet": part for split, part in step.data.splits.items()}
+    write_whole(root / DATA / f"{step.arrival}.dvc", files.pointer(splits))
+    write_whole(root / STEPS / name / "step.json.dvc", files.pointer({"step.json": ref}))
+    deps = {
+        f"{STEPS}/{name}/step.json": ref,
+        f"{STEPS}/{step_id(step.parent)}/memory.safetensors": training.before or Ref.of(b""),
+        **{f"{DATA}/{path}": part for path, part in splits.items()},
+    }
+    outs = {"snapshot.safetensors": training.snapshot, "memory.safetensors": training.memory}
+    outs["metrics.json"] = step.metrics
+    return {
+        "cmd": f"qtuning replay-step {name}",
+        "deps": files.tracked(deps),
+        "outs": files.tracked({f"{STEPS}/{name}/{path}": out for path, out in outs.items()}),
+    }
+
+
+def _read_index(path: Path) -> dict[str, Any] | None:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError):
+        return None
+
+
+def _write_once(path: Path, data: bytes) -> None:
+    if not path.exists():
+        write_whole(path, data)

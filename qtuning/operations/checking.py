@@ -1,0 +1,23 @@
+"""Says how a task reads, without storing it."""
+
+from functools import partial
+from typing import Any
+
+from qtuning.backbones.pinning import DEFAULT_MODEL, count_cut, pin_model
+from qtuning.errors import ModelError
+from qtuning.settings import Settings
+from qtuning.store.schema import State
+from qtuning.tasks.checking import TaskReport, check_task
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.reading import read_task
+
+
+def check(state: State | None, source: Any, options: ReadOptions) -> TaskReport:
+    """With a stream's model and settings, or else with the defaults. The rows are checked even with no model at hand."""
+    settings = state.settings if state else Settings()
+    task = read_task(source, options, seed=settings.seed)
+    try:
+        return check_task(task, partial(count_cut, state.model if state else pin_model(DEFAULT_MODEL), settings))
+    except ModelError as error:
+        report = check_task(task)
+        return report.model_copy(update={"warnings": (*report.warnings, f"Text lengths were not checked. {error}")})

@@ -1,0 +1,35 @@
+"""Settings: a change to the stream's is a revision, and a change to the machine's stays in the workspace."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from qtuning.backbones.pinning import resolve_settings
+from qtuning.operations.committing import Proposal, commit
+from qtuning.operations.workspace import Workspace
+from qtuning.settings import Settings
+from qtuning.settings.keys import changed, differences, flatten, require_scope, split_local
+from qtuning.settings.scope import Scope
+from qtuning.store.revision import Revision
+
+
+def configure(workspace: Workspace, changes: Mapping[str, Any], reason: str | None = None) -> dict[str, Any]:
+    """Applies all of the changes or none, and returns every setting."""
+    shared, local = split_local(changes)
+    require_scope(shared, (Scope.STREAM, Scope.TASK))
+    machine = changed(workspace.machine, local)
+
+    def propose(head: Revision) -> Proposal | None:
+        settings = settings_with(head, shared)
+        moved = [f"{key}={after}" for key, (_, after) in differences(head.state.settings, settings).items()]
+        state = head.state.model_copy(update={"settings": settings})
+        return Proposal("config", state, f"set {', '.join(moved)}") if moved else None
+
+    head = commit(workspace, propose, reason=reason) or workspace.head()
+    if local:
+        workspace.use(machine)
+        workspace.save()
+    return flatten(head.state.settings) | flatten(machine)
+
+
+def settings_with(revision: Revision, changes: Mapping[str, Any]) -> Settings:
+    return resolve_settings(revision.state.model, changed(revision.state.settings, changes))

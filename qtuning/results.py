@@ -1,0 +1,185 @@
+"""What the Python API returns. A command's `--json` is the same value, so fields are added and never changed."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from qtuning.records import Eviction, ModelPin, Record, Scores, TaskKind, TrainingReport
+
+
+class QueueStatus(Record):
+    rows: int
+    capacity: int | None
+    """In rows. None where nothing is ever evicted."""
+    digest: str
+    """Of the queue and the prefix."""
+
+
+class Status(Record):
+    revision: int
+    hash: str
+    store: str
+    model: ModelPin
+    queue: QueueStatus
+    tasks: list[str]
+    pending: list[str]
+    held: list[str]
+    held_reasons: dict[str, str]
+    tags: dict[str, int]
+
+
+class Added(Record):
+    task: str
+    arrival: int
+    queued: bool
+    """False where the rows and settings equal those of the latest arrival of this name."""
+    rows: dict[str, int]
+    warnings: tuple[str, ...] = ()
+
+
+class LoggedScore(Record):
+    score: float
+    carried: bool
+    """True where the snapshot was not run again at this revision."""
+
+
+class Outcome(Record):
+    """What became of one arrival."""
+
+    task: str
+    arrival: int
+    revision: int
+    kind: Literal["learn", "hold"]
+    reason: str | None = None
+    scores: dict[str, LoggedScore]
+    eviction: Eviction | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class TaskEvaluation(Scores):
+    learned_score: float
+    """On its own test rows, when it was learned."""
+
+
+class Evaluation(Record):
+    revision: int
+    average: float | None
+    backward_transfer: float | None
+    """None on fresh rows, where a change is drift and not forgetting."""
+    forward_transfer: float | None
+    tasks: dict[str, TaskEvaluation]
+    warnings: tuple[str, ...] = ()
+
+
+class LogEntry(Record):
+    revision: int
+    kind: str
+    task: str | None
+    time: datetime
+    actor: str
+    summary: str
+    reason: str | None
+    restores: int | None
+    flow_run: str | None
+    hash: str
+    tags: list[str]
+    scores: dict[str, LoggedScore] | None = None
+    """One row of the score matrix, where asked for."""
+    average: float | None = None
+
+
+class Provenance(Record):
+    """All that made one prompt."""
+
+    step: str
+    """Its name in the DVC view."""
+    parent: str | None
+    task: str
+    kind: TaskKind
+    arrival: int
+    added_by: str
+    started_by: str
+    flow_run: str | None
+    origin: str
+    origin_revision: str | None
+    data: dict[str, str]
+    """The SHA-256 of each split."""
+    rows: dict[str, int]
+    skipped: int
+    settings: dict[str, Any]
+    model: ModelPin
+    versions: dict[str, str]
+    eviction: Eviction | None
+    training: TrainingReport
+    snapshot: str
+    stored_bytes: int
+    scores: Scores
+    untuned_score: float | None
+
+
+class Shown(LogEntry):
+    settings: dict[str, Any]
+    queue: QueueStatus
+    steps: list[Provenance]
+    """Those that this revision published, or the one that answers for the task that was asked about."""
+
+
+class Movement(Record):
+    rows: tuple[int, int]
+    distance: float
+    """|after - before| / max(|after|, |before|) in the Frobenius norm. A row that one side lacks is zero there."""
+
+
+class Difference(Record):
+    revisions: tuple[int, int]
+    added: list[str]
+    removed: list[str]
+    changed: list[str]
+    """Tasks that answer from another snapshot."""
+    scores: dict[str, tuple[float | None, float | None]]
+    settings: dict[str, tuple[Any, Any]]
+    queue: Movement
+    prefix: Movement
+
+
+class Change(Record):
+    """What a command that alters the stream did, or would do."""
+
+    kind: str
+    revision: int | None = None
+    """None until it is published, and where there is nothing to change."""
+    summary: str
+    removed: list[str] = []
+    """Tasks that stop answering."""
+    restored: list[str] = []
+    """Tasks that answer from a snapshot of the past."""
+    relearned: list[str] = []
+    held: list[str] = []
+    settings: dict[str, tuple[Any, Any]] = {}
+    warnings: tuple[str, ...] = ()
+
+
+class Damage(Record):
+    key: str
+    problem: str
+    tasks: list[str] = []
+    """The tasks that depend on it."""
+
+
+class Replay(Record):
+    step: str
+    task: str
+    identical: bool
+    logged_score: float
+    score: float
+    differences: list[str]
+    """Versions and devices that differ from the logged ones."""
+
+
+class Verification(Record):
+    ok: bool
+    revision: int
+    hash: str | None
+    objects: int
+    damaged: list[Damage]
+    repaired: list[str] = []
+    replays: list[Replay] = []

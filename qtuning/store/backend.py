@@ -1,0 +1,43 @@
+"""The little that a store needs from a folder or a bucket."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from qtuning.errors import InputError
+from qtuning.store.folder import Folder
+
+
+class Backend(Protocol):
+    """Bytes by key. A write is whole or absent, and nothing can be deleted."""
+
+    @property
+    def url(self) -> str: ...
+
+    def read(self, key: str) -> bytes | None: ...
+
+    def exists(self, key: str) -> bool: ...
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Writes only if the key is free. False means that it was taken, or that another write was under way."""
+
+    def replace(self, key: str, data: bytes) -> None:
+        """Overwrites. Only the repair of damaged bytes does this."""
+
+    def keys(self, prefix: str) -> Iterator[str]:
+        """Every key below a prefix that ends in a slash."""
+
+
+def open_backend(url: str, base: Path = Path()) -> Backend:
+    """`url` is `s3://bucket/prefix` or a folder, which may be relative to `base`."""
+    if url.startswith("s3://"):
+        from qtuning.store.s3 import S3
+
+        return S3(url)
+    if url.startswith("file://"):
+        from urllib.request import url2pathname
+
+        return Folder(Path(url2pathname(url.removeprefix("file://"))))
+    if "://" in url:
+        raise InputError(f"A store cannot be at {url.partition('://')[0]}://. Give a folder or s3://bucket/prefix.")
+    return Folder(base / Path(url).expanduser())

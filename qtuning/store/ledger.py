@@ -1,0 +1,68 @@
+"""A map that grows with the stream, kept as chunks that revisions share.
+
+Chunks are JSON objects, oldest first; a later chunk overrides an earlier one, and null removes a key. A change is a
+new last chunk, merged into those before it until each chunk is more than twice the next. So n keys take O(log n)
+requests to read, and a change rewrites O(log n) keys on average.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from qtuning.records import Record
+from qtuning.store.encoding import R, canonical, parse
+from qtuning.store.objects import Objects, Ref
+
+SMALL = 16
+"""A chunk with fewer keys is always merged: a request costs more than their bytes."""
+
+
+class Chunk(Record):
+    object: Ref
+    keys: int
+
+
+Chunks = tuple[Chunk, ...]
+
+
+class Ledger(Mapping[str, R]):
+    def __init__(self, objects: Objects, chunks: Chunks, kind: type[R]) -> None:
+        self.objects = objects
+        self.chunks = chunks
+        self.kind = kind
+
+    def __getitem__(self, key: str) -> R:
+        return parse(self.kind, self._fields[key], "The stream's state")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._fields
+
+    def with_changes(self, changes: Mapping[str, R | None]) -> Chunks:
+        """Stores the changes, and returns the chunks of the changed map. None removes a key."""
+        if not changes:
+            return self.chunks
+        older = list(self.chunks)
+        fields = {key: value and value.model_dump(mode="json") for key, value in changes.items()}
+        while older and (older[-1].keys < SMALL or older[-1].keys <= 2 * len(fields)):
+            fields = self._read(older.pop()) | fields
+        if not older:
+            fields = _present(fields)
+        return (*older, Chunk(object=self.objects.put(canonical(fields)), keys=len(fields))) if fields else ()
+
+    @cached_property
+    def _fields(self) -> dict[str, Any]:
+        return _present({key: value for chunk in self.chunks for key, value in self._read(chunk).items()})
+
+    def _read(self, chunk: Chunk) -> dict[str, Any]:
+        return dict(json.loads(self.objects.get(chunk.object)))
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}

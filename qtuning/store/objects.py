@@ -1,0 +1,87 @@
+"""Immutable bytes, named by content in DVC's remote layout and checked on every read."""
+
+import hashlib
+import json
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from qtuning.errors import DamagedStoreError, StoreError
+from qtuning.records import Record
+from qtuning.store.backend import Backend
+from qtuning.store.encoding import R, canonical, parse, sha256
+from qtuning.store.writing import claim
+
+OBJECTS = "files/md5/"
+
+
+class Ref(Record):
+    """The MD5 is the address that DVC wants. The SHA-256 is the proof."""
+
+    md5: str
+    sha256: str
+    size: int
+
+    @classmethod
+    def of(cls, data: bytes) -> "Ref":
+        return cls(md5=hashlib.md5(data, usedforsecurity=False).hexdigest(), sha256=sha256(data), size=len(data))
+
+    @property
+    def key(self) -> str:
+        return f"{OBJECTS}{self.md5[:2]}/{self.md5[2:]}"
+
+    def check(self, data: bytes | None) -> bytes:
+        if data is None or sha256(data) != self.sha256:
+            raise DamagedStoreError(
+                f"The object {self.key} is {'missing' if data is None else 'damaged'}. "
+                "Run `qtuning verify` to see what depends on it."
+            )
+        return data
+
+
+class Objects:
+    def __init__(self, backend: Backend, cache: Path | None = None) -> None:
+        self.backend = backend
+        self.cache = cache
+
+    def put(self, data: bytes) -> Ref:
+        """Returns once the store holds exactly these bytes. A damaged copy that was there is healed."""
+        ref = Ref.of(data)
+        found = claim(self.backend, ref.key, data)
+        if found != data:
+            if Ref.of(found).md5 == ref.md5:
+                raise StoreError(f"Other bytes with the same MD5 are at {ref.key}. Change the data and try again.")
+            self.backend.replace(ref.key, data)
+        self._keep(ref, data)
+        return ref
+
+    def get(self, ref: Ref) -> bytes:
+        if self.cache:
+            with suppress(OSError, DamagedStoreError):
+                return ref.check((self.cache / ref.sha256).read_bytes())
+        data = ref.check(self.backend.read(ref.key))
+        self._keep(ref, data)
+        return data
+
+    def save(self, record: Record) -> Ref:
+        return self.put(canonical(record.model_dump(mode="json")))
+
+    def load(self, ref: Ref, kind: type[R]) -> R:
+        return parse(kind, json.loads(self.get(ref)), ref.key)
+
+    def _keep(self, ref: Ref, data: bytes) -> None:
+        """The cache only saves time, so a disk that is full or read-only does without it."""
+        if self.cache:
+            with suppress(OSError):
+                write_whole(self.cache / ref.sha256, data)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Writes a local file so that another process sees the old bytes or the new ones."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,50 @@
+"""A stream as it stood at one revision. Each part is fetched when first used."""
+
+from difflib import get_close_matches
+from functools import cached_property
+
+from qtuning.errors import NotFoundError
+from qtuning.store.ledger import Ledger
+from qtuning.store.objects import Objects, Ref
+from qtuning.store.schema import Check, Entry, Latest, Learned, State, Step, Tag, Waiting
+
+
+class Revision:
+    def __init__(self, objects: Objects, entry: Entry) -> None:
+        self.objects = objects
+        self.entry = entry
+        self.number = entry.number
+        self.state = state = objects.load(entry.state, State)
+        self.learned = Ledger(objects, state.learned, Learned)
+        self.tasks = Ledger(objects, state.tasks, Learned)
+        self.checks = Ledger(objects, state.checks, Check)
+        self.latest = Ledger(objects, state.latest, Latest)
+        self.held = Ledger(objects, state.held, Waiting)
+        self.retrying = Ledger(objects, state.retrying, Waiting)
+        self.discarded = Ledger(objects, state.discarded, Waiting)
+        self.tags = Ledger(objects, state.tags, Tag)
+
+    @cached_property
+    def live(self) -> list[Learned]:
+        """The tasks that answer, in the order of their arrival."""
+        return sorted(self.tasks.values(), key=lambda task: task.arrival)
+
+    def task(self, name: str) -> Learned:
+        if name in self.tasks:
+            return self.tasks[name]
+        if any(held.task == name for held in self.held.values()):
+            hint = f"It is held: `qtuning retry {name}` queues it again."
+        elif near := get_close_matches(name, self.tasks, n=1):
+            hint = f"Did you mean {near[0]}?"
+        else:
+            hint = "`qtuning status` lists the tasks, and those that wait for `qtuning ingest`."
+        raise NotFoundError(f"There is no task {name!r} at revision {self.number}. {hint}")
+
+    def steps(self, count: int | None = None) -> list[tuple[Ref, Step]]:
+        """The last `count` steps up to the tip, or all of them, oldest first."""
+        found: list[tuple[Ref, Step]] = []
+        ref = self.state.tip
+        while ref and len(found) != count:
+            found.append((ref, step := self.objects.load(ref, Step)))
+            ref = step.parent
+        return found[::-1]

@@ -1,0 +1,186 @@
+"""Format 1 of the store. docs/store.md describes it; a released field never changes its meaning."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from qtuning.records import Eviction, ModelPin, Record, Scores, TaskKind, TrainingReport
+from qtuning.settings import Settings
+from qtuning.store.encoding import FORMAT
+from qtuning.store.ledger import Chunks
+from qtuning.store.objects import Ref
+
+EntryKind = Literal["init", "learn", "hold", "config", "tag", "rollback", "forget", "retry", "discard"]
+
+
+class Sealed(Record):
+    """A file that vouches for itself: `hash` is the SHA-256 of the file with that field empty."""
+
+    format: int = FORMAT
+    hash: str = ""
+
+
+class Numbered(Sealed):
+    number: int
+    parent: str | None
+    """The hash of the record before."""
+    operation: str
+    """Random, so that a writer can tell its own record from a rival's."""
+    time: datetime
+    actor: str
+
+
+class Entry(Numbered):
+    """One revision."""
+
+    kind: EntryKind
+    state: Ref
+    task: str | None = None
+    summary: str = Field(max_length=500)
+    reason: str | None = None
+    restores: int | None = None
+    """The revision that a rollback went back to."""
+    new_steps: int = 0
+    """How many steps this entry published: the state's tip, and that many less one of its ancestors."""
+    flow_run: str | None = None
+
+
+class Origin(Record):
+    location: str
+    revision: str | None = None
+    """A git or Hub commit, or the version of an S3 object."""
+    fingerprint: str | None = None
+    """What a watched source compares, to know that this file has not changed."""
+
+
+class Data(Record):
+    """A task's rows, as one Parquet object for each split."""
+
+    kind: TaskKind
+    train: Ref
+    validation: Ref
+    test: Ref
+    rows: dict[str, int]
+    columns: dict[str, str]
+    skipped: int
+
+    @property
+    def splits(self) -> dict[str, Ref]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
+
+class Arrival(Numbered):
+    task: str
+    digest: str
+    """Of the rows and the settings."""
+    origin: Origin
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    data: Data | None = None
+    error: str | None = None
+    """Why a watched file gave no data. Such an arrival is held when its turn comes."""
+
+
+class Training(Record):
+    """What a training run made, and all that it depended on besides its data."""
+
+    settings: Settings
+    model: ModelPin
+    versions: dict[str, str]
+    before: Ref | None
+    """The queue and prefix that it started from, before De-Q."""
+    eviction: Eviction | None
+    report: TrainingReport
+    snapshot: Ref
+    memory: Ref
+    queue_rows: int
+
+
+class Step(Record):
+    """One training run and its evaluation."""
+
+    parent: Ref | None
+    position: int
+    """1 for a step with no parent."""
+    task: str
+    arrival: int
+    arrival_hash: str
+    added_by: str
+    started_by: str
+    flow_run: str | None
+    origin: Origin
+    data: Data
+    training: Training
+    scores: Scores
+    metrics: Ref
+    """The scores as DVC's metrics file."""
+    untuned_score: float | None
+    rechecked: dict[str, float]
+    """The earlier tasks that were run again."""
+
+
+class Learned(Record):
+    """An arrival that the stream has learned."""
+
+    task: str
+    arrival: int
+    revision: int
+    step: Ref
+    snapshot: Ref
+    test: Ref
+    test_rows: int
+    score: float
+    untuned_score: float | None
+
+
+class Check(Record):
+    """A task's latest score, and the revision at which its snapshot was run to get it."""
+
+    score: float
+    revision: int
+
+
+class Waiting(Record):
+    """An arrival that is out of line: held, waiting for another try, or discarded."""
+
+    task: str
+    arrival: int
+    reason: str
+
+
+class Latest(Record):
+    """The last arrival of a name that was learned, held or discarded."""
+
+    arrival: int
+
+
+class Tag(Record):
+    revision: int
+
+
+class Knowledge(Record):
+    """The part of the state that a rollback restores."""
+
+    settings: Settings
+    tip: Ref | None = None
+    """The step that made the queue and the prefix."""
+    position: int = 0
+    memory: Ref | None = None
+    queue_rows: int = 0
+    learned: Chunks = ()
+    """By arrival number, replaced versions included."""
+    tasks: Chunks = ()
+    """By name, the version that answers."""
+    checks: Chunks = ()
+
+
+class State(Knowledge):
+    model: ModelPin
+    cursor: int = 0
+    """The last arrival that was learned or held."""
+    latest: Chunks = ()
+    held: Chunks = ()
+    retrying: Chunks = ()
+    discarded: Chunks = ()
+    """Arrivals that were discarded before the cursor reached them."""
+    tags: Chunks = ()

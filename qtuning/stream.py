@@ -1,0 +1,184 @@
+"""The Python API. Reading a stream loads neither torch, Prefect nor DVC: methods import those when they need them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qtuning.backbones.pinning import DEFAULT_MODEL
+from qtuning.errors import DamagedStoreError, InputError
+from qtuning.operations import configuring, history, starting, undoing
+from qtuning.operations.forgetting import Forgetting
+from qtuning.operations.jobs import Progress
+from qtuning.operations.repairing import repair
+from qtuning.operations.status import status
+from qtuning.operations.undoing import Confirm, Plan
+from qtuning.operations.verifying import Inspection
+from qtuning.operations.workspace import Workspace
+from qtuning.results import Added, Change, Difference, Evaluation, LogEntry, Outcome, Shown, Status, Verification
+from qtuning.store.revision import Revision
+from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
+
+if TYPE_CHECKING:
+    from qtuning.tasks.checking import TaskReport
+
+Location = str | PathLike[str]
+Rev = int | str
+"""A revision number or a tag."""
+
+
+def check(source: Any, *, options: ReadOptions = DEFAULT_OPTIONS) -> TaskReport:
+    """How a task reads, and what is odd about it. Length limits are the default model's."""
+    from qtuning.operations.checking import check
+
+    return check(None, source, options)
+
+
+class Stream:
+    """A stream, through the workspace at `folder`. Settings are given by dotted key, as on the command line."""
+
+    def __init__(self, folder: Location = ".") -> None:
+        self._workspace = Workspace.open(Path(folder))
+
+    @classmethod
+    def init(
+        cls,
+        folder: Location,
+        *,
+        model: Location = DEFAULT_MODEL,
+        store: Location | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Stream:
+        """Starts a stream. Its store is `folder/store` unless you give a folder or an `s3://` URL."""
+        starting.init(Path(folder), str(model), str(store) if store else None, settings or {}).update_view()
+        return cls(folder)
+
+    @classmethod
+    def clone(cls, store: Location, folder: Location) -> Stream:
+        workspace = starting.clone(str(store), Path(folder))
+        with suppress(DamagedStoreError):  # `verify` needs a workspace, and every other command reports the damage.
+            workspace.update_view()
+        return cls(folder)
+
+    def config(self, changes: Mapping[str, Any] | None = None, *, reason: str | None = None) -> dict[str, Any]:
+        """Applies the changes, if any, and returns every setting."""
+        return configuring.configure(self._workspace, changes or {}, reason)
+
+    def add(
+        self,
+        name: str,
+        source: Any,
+        *,
+        options: ReadOptions = DEFAULT_OPTIONS,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Added:
+        """Checks, versions and queues a task: a path, a URL, a Hub id, or a table in memory."""
+        from qtuning.operations.adding import add
+
+        return add(self._workspace, name, source, options, settings or {})
+
+    def ingest(
+        self, *, progress: Progress | None = None, on_outcome: Callable[[Outcome], None] | None = None
+    ) -> list[Outcome]:
+        """Learns all that waits, in one Prefect flow run. An arrival that cannot be learned is held, not raised."""
+        from qtuning.flows.launching import launch_ingest
+
+        return launch_ingest(self._workspace, progress, on_outcome)
+
+    def predict(
+        self, task: str, texts: Sequence[str], pairs: Sequence[str] | None = None, *, at: Rev | None = None
+    ) -> list[dict[str, Any]]:
+        """For each text, `label` and `probabilities`, or `output`."""
+        if isinstance(texts, str) or isinstance(pairs, str):
+            raise InputError("Give the texts as a list, even a single one.")
+        revision = self._workspace.at(at)
+        return self._workspace.answerer(revision, revision.task(task).snapshot).answer(texts, pairs)
+
+    def evaluate(
+        self,
+        task: str | None = None,
+        rows: Any = None,
+        *,
+        options: ReadOptions = DEFAULT_OPTIONS,
+        at: Rev | None = None,
+    ) -> Evaluation:
+        """Runs every task, or one, on its stored test rows; or one task on fresh `rows`."""
+        from qtuning.operations.evaluating import evaluate, evaluate_fresh
+
+        if rows is None:
+            return evaluate(self._workspace, self._workspace.at(at), task)
+        if task is None:
+            raise InputError("Fresh rows are scored against one task. Name it.")
+        return evaluate_fresh(self._workspace, self._workspace.at(at), task, rows, options)
+
+    def status(self) -> Status:
+        return status(self._workspace)
+
+    def log(
+        self,
+        *,
+        task: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        scores: bool = False,
+    ) -> list[LogEntry]:
+        """Oldest first. With `scores`, each entry has its row of the score matrix."""
+        return history.log(self._workspace, task, since, until, scores)
+
+    def show(self, revision: Rev | None = None, *, task: str | None = None) -> Shown:
+        return history.show(self._workspace, self._workspace.at(revision), task)
+
+    def diff(self, before: Rev, after: Rev | None = None) -> Difference:
+        from qtuning.operations.comparing import diff
+
+        return diff(self._workspace.at(before), self._workspace.at(after))
+
+    def tag(self, name: str, revision: Rev | None = None, *, reason: str | None = None) -> Change:
+        return history.tag(self._workspace, name, self._workspace.at(revision).number, reason)
+
+    def verify(
+        self, *, expect: str | None = None, repair_from: Location | None = None, replay: Rev | None = None
+    ) -> Verification:
+        """Checks the chain and every object. Damage is reported in the result, not raised."""
+        if expect is not None and len(expect) < 8:
+            raise InputError(f"{expect!r} is too short to name a revision. Give 8 or more characters of its hash.")
+        repaired = repair(self._workspace, str(repair_from)) if repair_from else []
+        result = Inspection(self._workspace, expect).result()
+        replays = []
+        if result.ok:
+            self._workspace.update_view()
+            if replay is not None:
+                from qtuning.operations.replaying import replay_revision
+
+                replays = replay_revision(self._workspace, self._workspace.at(replay))
+        ok = result.ok and all(replayed.identical for replayed in replays)
+        return result.model_copy(update={"ok": ok, "repaired": repaired, "replays": replays})
+
+    def rollback(
+        self, revision: Rev, *, task: str | None = None, reason: str | None = None, confirm: Confirm | None = None
+    ) -> Change:
+        """Here and below, `confirm` sees what would change, and nothing does unless it returns True."""
+        target = self._workspace.at(revision)
+        return self._change(partial(undoing.plan_rollback, target=target, task=task), confirm, reason)
+
+    def forget(
+        self, task: str, *, reason: str | None = None, confirm: Confirm | None = None, progress: Progress | None = None
+    ) -> Change:
+        """Learns the later tasks again without this one. History still holds its data."""
+        change = self._change(Forgetting(self._workspace, task, progress).plan, confirm, reason)
+        self._workspace.update_view()
+        return change
+
+    def retry(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
+        return self._change(partial(undoing.plan_retry, task=task), confirm, reason)
+
+    def discard(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
+        return self._change(partial(undoing.plan_discard, self._workspace, task=task), confirm, reason)
+
+    def _change(self, plan: Callable[[Revision], Plan], confirm: Confirm | None, reason: str | None) -> Change:
+        return undoing.carry_out(self._workspace, plan, confirm, reason)
