@@ -1,6 +1,5 @@
 """The command line. Results go to stdout; progress, warnings and errors go to stderr."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +8,7 @@ import typer
 
 from qtuning.cli import answering, auditing, demo, learning, starting, undoing
 from qtuning.cli.terminal import complain
+from qtuning.environment import set_defaults
 from qtuning.errors import InputError, QTuningError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
@@ -48,8 +48,7 @@ def options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 1 when the work failed, and 2 for bad usage or bad input."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    set_defaults()
     try:
         app(arguments, prog_name="qtuning")
     except QTuningError as error:
