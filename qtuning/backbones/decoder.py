@@ -27,7 +27,7 @@ class DecoderOnly:
     def read(
         self, fronts: Sequence[Front], inputs: Sequence[Sequence[int]], targets: Sequence[Tree]
     ) -> tuple[Tensor, Context, list[int]]:
-        spans = [front.span(*row) for front, *row in zip(fronts, inputs, targets, strict=True)]
+        spans = [front.span(ids, tree) for front, ids, tree in zip(fronts, inputs, targets, strict=True)]
         context = Context(stack_blocks([front.own for front in fronts]), gates=stack_gates(fronts))
         states, plan = self.decoder.run(spans, context)
         # The last input token is the one that predicts the first target.

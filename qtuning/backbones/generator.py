@@ -124,7 +124,7 @@ class Generator:
         ]
 
     def _decode(self, states: Tensor, context: Context, positions: list[int], limits: list[int]) -> list[list[int]]:
-        """Greedy, from each row's state before its first target. A row that has ended costs no more."""
+        """Greedy, from each row's state before its first target. A row that has ended brings no more tokens."""
         outputs: list[list[int]] = [[] for _ in limits]
         live = [row for row, limit in enumerate(limits) if limit]
         states, read = states[live], context.past

@@ -19,6 +19,7 @@ from torch.nn.functional import cross_entropy, linear
 from qtuning.backbones.framing import Framing, Row
 from qtuning.backbones.recipes import recipe
 from qtuning.backbones.spans import Front, Tree
+from qtuning.errors import ModelError
 from qtuning.learning.metrics import label_answer, score_labels
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Answer, Recipe
@@ -78,7 +79,7 @@ class Labeller:
         return cls(generator, labels=labels, spellings=spellings, max_tokens=settings.train.max_tokens)
 
     def recipe(self, rows: int, batch_size: int) -> Recipe:
-        return recipe(self.generator.pin.family, self.generator.attention, rows, batch_size)
+        return recipe(self.generator.pin.family, rows, batch_size)
 
     def encode(self, table: pa.Table) -> list[Row]:
         rows = self.generator.framing.rows(table, self.max_tokens)
@@ -151,9 +152,15 @@ def spell_labels(framing: Framing, labels: Sequence[str], limit: int) -> list[li
     """Each label's tokens and the end token. Labels that the tokenizer cannot tell apart get their numbers added."""
     words = [ids[: limit // 2] for ids in framing.answers([label.replace("_", " ") for label in labels], limit)]
     numbers = framing.words([f" {number}" for number in range(len(labels))], limit)
-    while clashing := {ids for ids, count in Counter(map(tuple, words)).items() if count > 1}:
+    while clashing := _repeated(words):
+        if _repeated(numbers):
+            raise ModelError(f"{framing.model}: its tokenizer cannot tell some labels apart, nor digits. Rename them.")
         words = [ids + number if tuple(ids) in clashing else ids for ids, number in zip(words, numbers, strict=True)]
     return [[*ids, framing.end] for ids in words]
+
+
+def _repeated(spellings: Sequence[Sequence[int]]) -> set[tuple[int, ...]]:
+    return {ids for ids, count in Counter(map(tuple, spellings)).items() if count > 1}
 
 
 def _starts(ids: tuple[int, ...]) -> list[tuple[int, ...]]:

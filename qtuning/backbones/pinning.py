@@ -98,7 +98,7 @@ def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
         "depth": addition("prompt.depth", settings.prompt.depth, "attention=joint" if attention == "joint" else None),
     }
     headless = None if pin.family == "encoder" else f"{pin.id}, which has no head"
-    readout = {"all_layers": addition("readout.all_layers", settings.readout.all_layers, headless)}
+    readout = {name: addition(f"readout.{name}", value, headless) for name, value in settings.readout}
     return settings.model_copy(
         update={
             "attention": attention,

@@ -70,7 +70,7 @@ class Writer:
         return writer
 
     def recipe(self, rows: int, batch_size: int) -> Recipe:
-        return recipe(self.generator.pin.family, self.generator.attention, rows, batch_size)
+        return recipe(self.generator.pin.family, rows, batch_size)
 
     def encode(self, table: pa.Table) -> list[Any]:
         rows = self.framing.rows(table, self.max_tokens)
@@ -186,8 +186,9 @@ class Continuer(Writer):
         return sum(len(row.ids) - row.split for row in examples)
 
     def answer(self, output: Sequence[int]) -> Answer:
-        """A space at its start is part of a continuation."""
-        return {"output": self.framing.spell(output)}
+        """A space at its start is part of a continuation, and some tokenizers write one only behind a word."""
+        (word,) = self.framing.words(["a"], 8)
+        return {"output": self.framing.spell([*word, *output]).removeprefix(self.framing.spell(word))}
 
     @torch.no_grad()
     def score(self, prepared: Front, table: pa.Table) -> Scores:

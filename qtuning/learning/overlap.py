@@ -15,7 +15,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}{_PUNCTUATION}]+")
 def score_outputs(targets: Sequence[str], outputs: Iterable[str], metric: str) -> Scores:
     totals: Counter[str] = Counter()
     for target, output in zip(targets, outputs, strict=True):
-        totals.update(overlap(target, output))  # type: ignore[arg-type]
+        totals.update(overlap(target, output))
     metrics = {name: total / len(targets) for name, total in totals.items()}
     return Scores(score=metrics[metric], metric=metric, rows=len(targets), metrics=metrics)
 

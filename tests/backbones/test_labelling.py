@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from qtuning.backbones.labelling import spell_labels
+from qtuning.errors import ModelError
 from qtuning.operations.answering import Answerer
 from qtuning.operations.scoring import score
 from tests.backbones.stock import random_prompt, stock_logits
@@ -51,9 +52,16 @@ def test_labels_that_the_tokenizer_cannot_tell_apart_are_spelled_apart(family):
     assert all(spelling.index(framing.end) == len(spelling) - 1 < 32 for spelling in spellings)
 
 
+def test_a_tokenizer_without_digits_cannot_number_its_labels(monkeypatch):
+    framing = tiny_backbone("t5", "joint").framing
+    monkeypatch.setattr(framing, "words", lambda texts, _limit: [[1] for _ in texts])
+    with pytest.raises(ModelError, match="cannot tell some labels apart"):
+        spell_labels(framing, ["配送", "請求"], 32)
+
+
 @pytest.mark.parametrize("labels", [("配送", "請求"), ("the", "the a")])
 def test_awkward_labels_are_learned(labels):
     table = pa.table({"text": ["cat cat", "red red"] * 2, "label": labels * 2})
     generator = tiny_backbone("t5", "isolated")
-    answerer = Answerer(generator, learn(generator, table=table, train={"steps": 30}).snapshot)
+    answerer = Answerer(generator, learn(generator, table=table, train={"steps": 12}).snapshot)
     assert score(answerer, table).score == 1

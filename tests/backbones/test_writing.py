@@ -134,3 +134,21 @@ def test_a_long_text_is_continued_from_its_end(generator):
     readout = readout_for(generator, tiny_text(3), train={"max_tokens": 8})
     (row,) = readout.encode(pa.table({"text": ["cat " * 5000 + "one two"]}))
     assert generator.framing.spell(readout.question(row, 3)).strip() == "cat cat cat cat cat one two"
+
+
+def test_a_continuation_keeps_the_space_at_its_start(generator):
+    (output,) = generator.framing.answers(["red dog"], 8)
+    assert readout_for(generator, tiny_text(3)).answer(output) == {"output": " red dog"}
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize(("kind", "table"), [("generation", tiny_generation()), ("text", tiny_text())])
+def test_a_gpu_trains_repeatably_through_an_eviction_and_writes_as_the_cpu_does(generator, kind, table):
+    gpu = tiny_backbone(generator.model.config.model_type, generator.attention, "cuda")
+    memory = learn(gpu, queue={"size": 1}).memory
+    trained, again = (learn(gpu, memory, table, kind=kind, queue={"size": 1}) for _ in range(2))
+    assert trained.snapshot == again.snapshot
+    there, here = Answerer(gpu, trained.snapshot), Answerer(generator, trained.snapshot)
+    assert there.answer(["cat dog", "", "red"]) == here.answer(["cat dog", "", "red"])
+    assert score(there, table).metrics == pytest.approx(score(here, table).metrics, rel=1e-3)

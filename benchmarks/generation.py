@@ -1,0 +1,125 @@
+"""Tasks with a target: qtuning in each attention mode, beside no prompt at all and beside PEFT prompt tuning.
+
+    python -m benchmarks.generation DATA [--models ...] [--tasks ...] [--learners ...] [--seeds 0 1 2]
+
+DATA has a folder for each task, with `train.jsonl` and `test.jsonl`. Each run is appended to `--results`, and a run
+that is already there is not repeated. To tune, pass `--split validation` with `--rates` or `--steps`: that holds out
+30% of the training rows and reads no test row.
+"""
+
+import argparse
+import json
+import random
+import time
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import torch
+
+from benchmarks.generation_peer import RATES, PromptTuning
+from qtuning.backbones.loading import load_backbone
+from qtuning.backbones.pinning import ATTENTION_MODES, pin_model
+from qtuning.learning.prompt import Prompt
+from qtuning.operations.answering import Answerer
+from qtuning.operations.scoring import score
+from qtuning.operations.training import train
+from qtuning.records import ModelPin
+from qtuning.settings import Machine, Settings
+
+LEARNERS = {
+    "no-prompt": {},
+    "peft-prompt": {},
+    "isolated": {"attention": "isolated"},
+    "causal": {"attention": "causal"},
+    "causal-no-depth": {"attention": "causal", "prompt": {"depth": False}},
+    "joint": {"attention": "joint"},
+    "paper": {"attention": "joint", "method": "paper"},
+}
+"""Each learner's settings. `joint` cannot have depth, so `causal-no-depth` differs from it by the mask alone."""
+
+
+class Run(NamedTuple):
+    model: str
+    task: str
+    learner: str
+    split: str
+    steps: int | str
+    rate: float | str
+    seed: int
+
+
+def read_rows(folder: Path, split: str) -> tuple[pa.Table, pa.Table]:
+    def rows(name: str) -> list[dict[str, str]]:
+        return [json.loads(line) for line in (folder / f"{name}.jsonl").read_bytes().splitlines()]
+
+    training = rows("train")
+    if split == "test":
+        return pa.Table.from_pylist(training), pa.Table.from_pylist(rows("test"))
+    random.Random(0).shuffle(training)
+    kept = len(training) * 7 // 10
+    return pa.Table.from_pylist(training[:kept]), pa.Table.from_pylist(training[kept:])
+
+
+def measure(run: Run, pin: ModelPin, data: Path, machine: Machine) -> dict[str, object]:
+    """Times are the process's CPU seconds on a CPU, so that other work on the machine counts for little."""
+    training, held_out = read_rows(data / run.task, run.split)
+    settings = Settings(seed=run.seed, train={"steps": run.steps, "rate": run.rate}, **LEARNERS[run.learner])
+    backbone = load_backbone(pin, settings, machine)
+    readout = backbone.new_readout("generation", training, settings)
+    clock = time.process_time if backbone.device.type == "cpu" else time.perf_counter
+    if run.learner == "peft-prompt":
+        peer = PromptTuning(readout, settings)
+        steps = readout.recipe(len(training), settings.train.batch_size).steps if run.steps == "auto" else run.steps
+        started = clock()
+        peer.learn(training, steps, RATES[pin.family] if run.rate == "auto" else run.rate)
+        seconds, scores = clock() - started, peer.score(held_out)
+    elif run.learner == "no-prompt":
+        nothing = backbone.prepare(Prompt(torch.empty(0, backbone.width, device=backbone.device)))
+        steps, seconds, scores = 0, 0.0, readout.score(nothing, held_out)
+    else:
+        started = clock()
+        trained = train(backbone, None, run.task, "generation", training, training[:0], settings)
+        steps, seconds = trained.report.steps, clock() - started
+        scores = score(Answerer(backbone, trained.snapshot), held_out)
+    where = {"commit": pin.commit, "device": str(backbone.device), "threads": torch.get_num_threads()}
+    return {"run": run._asdict(), "metrics": scores.metrics, "steps": steps, "seconds": seconds, **where}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--models", nargs="+", default=["google/flan-t5-small", "distilbert/distilgpt2"])
+    parser.add_argument("--tasks", nargs="+", default=["snips_slot_value"])
+    parser.add_argument("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
+    parser.add_argument("--split", choices=["test", "validation"], default="test")
+    parser.add_argument("--steps", nargs="+", type=int, default=["auto"])
+    parser.add_argument("--rates", nargs="+", type=float, default=["auto"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results" / "generation.jsonl")
+    options = parser.parse_args()
+
+    options.results.parent.mkdir(parents=True, exist_ok=True)
+    options.results.touch()
+    done = {Run(**result["run"]): result for result in map(json.loads, options.results.read_text().splitlines())}
+    print("| model | task | learner | rate | seed | steps | exact match | token F1 | ROUGE-L | training, s |")
+    print("|---" * 10 + "|")
+    grid = options.models, options.tasks, options.learners, [options.split], options.steps, options.rates, options.seeds
+    for run in map(Run._make, product(*grid)):
+        pin = pin_model(run.model)
+        if LEARNERS[run.learner].get("attention", "joint") not in ATTENTION_MODES[pin.family]:
+            continue
+        if run not in done:
+            done[run] = measure(run, pin, options.data, Machine(threads=options.threads))
+            with options.results.open("a") as file:
+                print(json.dumps(done[run]), file=file)
+        result = done[run]
+        figures = [f"{result['metrics'][name]:.3f}" for name in ("exact_match", "token_f1", "rouge_l")]
+        cells = [run.model, run.task, run.learner, run.rate, run.seed, result["steps"], *figures]
+        print("", *cells, f"{result['seconds']:.0f}", "", sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    main()
