@@ -17,8 +17,8 @@ from transformers import PreTrainedModel
 from qtuning.backbones import hooks
 from qtuning.backbones.batching import length_sorted_batches
 from qtuning.backbones.devices import training_precision
-from qtuning.backbones.head import Head, Text
-from qtuning.backbones.packed import CachedPlan, Grid, JointPlan, PromptPlan, SharedPlan
+from qtuning.backbones.head import Head, Text, blank_head
+from qtuning.backbones.packed import Grid, JointPlan, MixedPlan, PromptPlan, SharedPlan
 from qtuning.backbones.pinning import first_position, token_limit
 from qtuning.backbones.tokenizing import load_tokenizer
 from qtuning.learning.metrics import label_answer
@@ -53,11 +53,12 @@ class Encoder:
 
     def new_readout(self, kind: TaskKind, train: pa.Table, settings: MethodSettings) -> Head:
         labels = sorted(train["label"].unique().to_pylist())
-        all_layers = bool(settings.readout.all_layers)
-        features = self.width * (self.layers if all_layers else 1)
-        values = {"labels": labels, "max_tokens": token_limit(self.pin, settings), "all_layers": all_layers}
-        head = {"weight": torch.zeros(len(labels), features), "bias": torch.zeros(len(labels))}
-        return self.load_readout(values, head)
+        values = {"labels": labels, "max_tokens": token_limit(self.pin, settings)}
+        head = blank_head(len(labels), self.layers if settings.readout.all_layers else 1, self.width)
+        readout = self.load_readout(values, head)
+        if settings.readout.label_words and "text_pair" not in train.column_names:
+            readout.add_label_words()
+        return readout
 
     def load_readout(self, values: dict[str, Any], tensors: dict[str, Tensor]) -> Head:
         return Head(self, load_tokenizer(self.pin, values["max_tokens"]), **values, **tensors)
@@ -105,11 +106,18 @@ class Encoder:
         elif isinstance(prompts[0], Prompt):
             plan, rows = SharedPlan(prompts[0], grid), prompts[0].rows
         else:
-            plan, rows = CachedPlan(prompts, grid), torch.empty(0, self.width, device=self.device)
-        states = torch.stack([layer[0, len(rows) :] for layer in self._run(plan, rows, texts, noise)], dim=1)
-        return normalize(grid.spread(states.float()).sum(dim=1), dim=-1)
+            # SDPA's fused kernel wins once the scores within a text outnumber those on the prompt.
+            shared = all(prompt is prompts[0] for prompt in prompts) and grid.real.shape[1] < len(prompts[0])
+            plan = SharedPlan(prompts[0], grid) if shared else MixedPlan(prompts, grid)
+            rows = torch.empty(0, self.width, device=self.device)
+        states = torch.cat(self._run(plan, rows, texts, noise))[:, len(rows) :].float()
+        membership = (
+            grid.places // grid.real.shape[1] == torch.arange(len(texts), device=self.device)[:, None]
+        ).float()
+        with torch.autocast(self.device.type, enabled=False):
+            return normalize(membership @ states, dim=-1).transpose(0, 1)
 
-    def _run(self, plan: hooks.Plan, rows: Tensor, texts: Sequence[Text], noise: float = 0.0) -> Sequence[Tensor]:
+    def _run(self, plan: hooks.Plan, rows: Tensor, texts: Sequence[Text], noise: float = 0.0) -> tuple[Tensor, ...]:
         """Each layer's output, [1, rows + tokens, width]."""
         front = [0] * len(rows)
         ids, types, positions = torch.tensor(

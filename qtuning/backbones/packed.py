@@ -21,12 +21,12 @@ class CachedPrompt:
     """All that an input sees of an isolated prompt."""
 
     keys: Tensor
-    """[layers, rows, heads, head width]"""
+    """[layers, heads, rows, head width]"""
     values: Tensor
     gates: Tensor | None
 
     def __len__(self) -> int:
-        return self.keys.shape[1]
+        return self.keys.shape[2]
 
 
 class Grid:
@@ -58,105 +58,118 @@ class PromptPlan:
         return _deepen(self.prompt, layer, states)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        self.keys.append(_by_token(key))
-        self.values.append(_by_token(value))
+        self.keys.append(key[0])
+        self.values.append(value[0])
         return scaled_dot_product_attention(query, key, value, scale=scaling).transpose(1, 2)
 
     def cached(self) -> CachedPrompt:
         return CachedPrompt(torch.stack(self.keys), torch.stack(self.values), self.prompt.gates)
 
 
-class TextPlan:
-    """Texts that each attend to a prompt of their own, through SDPA."""
-
-    def __init__(self, mode: str, prompts: Sequence[Prompt | CachedPrompt], grid: Grid, *, ask: bool = False) -> None:
-        """With `ask`, the prompts' rows are queries too."""
-        self.grid = grid
-        self.prompts = prompts[:1] if all(prompt is prompts[0] for prompt in prompts) else prompts
-        self.prompt_grid = Grid([len(prompt) for prompt in prompts], grid.real.device)
-        prompt_parts = torch.where(self.prompt_grid.real, PROMPT, PADDING)
-        parts = torch.cat([prompt_parts, torch.where(grid.real, INPUT, PADDING)], dim=1)
-        first_query = 0 if ask else prompt_parts.shape[1]
-        self.bias = attention_bias(mode, parts, first_query)
-        self.query_parts = parts[:, first_query:]
-
-    def enter(self, layer: int, states: Tensor) -> Tensor:
-        return states
-
-    def _attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        """All of [texts, n, heads, head width]."""
-        gates = [prompt.gates[layer].T for prompt in self.prompts if prompt.gates is not None]
-        stacked = pad_sequence(gates, batch_first=True).mT if gates else None
-        bias = add_gates(self.bias, stacked, self.query_parts).to(query.dtype)
-        query, key, value = (tensor.transpose(1, 2) for tensor in (query, key, value))
-        return scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=scaling).transpose(1, 2)
-
-
-class CachedPlan(TextPlan):
-    """Isolated prediction. The packed sequence holds no prompt rows."""
-
-    def __init__(self, prompts: Sequence[CachedPrompt], grid: Grid) -> None:
-        super().__init__("isolated", prompts, grid)
-        self.cached = prompts[: len(self.prompts)]
-
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        keys = self._behind([prompt.keys[layer] for prompt in self.cached], _by_token(key))
-        values = self._behind([prompt.values[layer] for prompt in self.cached], _by_token(value))
-        return self.grid.pack(self._attend(layer, self.grid.spread(_by_token(query)), keys, values, scaling))[None]
-
-    def _behind(self, prompts: Sequence[Tensor], tokens: Tensor) -> Tensor:
-        """Each text's keys or values behind those of its prompt."""
-        texts = self.grid.spread(tokens)
-        front = pad_sequence(list(prompts), batch_first=True).expand(len(texts), -1, -1, -1)
-        return torch.cat([front, texts], dim=1)
-
-
 class SharedPlan:
-    """Isolated training. One copy of the prompt's rows rides along, and all texts share its keys and values.
+    """Isolated texts behind one prompt. In training its rows lead the sequence; in prediction they are cached.
 
-    SDPA would need those keys copied in front of every text, and has no fast gradient for the gates. So the
-    scores on the prompt are one product over all packed tokens, and only those within a text use the grid.
+    SDPA would need the prompt's keys copied in front of every text, and has no fast gradient for the gates. So
+    the scores on the prompt are one product over all packed tokens, and only those within a text use the grid.
     """
 
-    def __init__(self, prompt: Prompt, grid: Grid) -> None:
+    def __init__(self, prompt: Prompt | CachedPrompt, grid: Grid) -> None:
         self.prompt = prompt
         self.grid = grid
         self.bias = attention_bias("isolated", torch.where(grid.real, INPUT, PADDING))[:, 0]
 
     def enter(self, layer: int, states: Tensor) -> Tensor:
-        return _deepen(self.prompt, layer, states)
+        return _deepen(self.prompt, layer, states) if isinstance(self.prompt, Prompt) else states
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        rows, grid = len(self.prompt), self.grid
-        sizes = [rows, len(grid.places)]
-        (q_rows, q), (k_rows, k), (v_rows, v) = (part[0].split(sizes, dim=1) for part in (query * scaling, key, value))
-        on_prompt = q @ k_rows.mT
-        if self.prompt.gates is not None:
-            on_prompt = on_prompt + self.prompt.gates[layer][:, None]
+        parts = (query[0] * scaling, key[0], value[0])
+        if isinstance(self.prompt, CachedPrompt):
+            return self._texts(layer, *parts, self.prompt.keys[layer], self.prompt.values[layer])[None]
+        sizes = [len(self.prompt), len(self.grid.places)]
+        (q_rows, q), (k_rows, k), (v_rows, v) = (part.split(sizes, dim=1) for part in parts)
+        rows = (q_rows @ k_rows.mT).softmax(dim=2).to(value.dtype) @ v_rows
+        return torch.cat([rows.transpose(0, 1), self._texts(layer, q, k, v, k_rows, v_rows)])[None]
+
+    def _texts(self, layer: int, q: Tensor, k: Tensor, v: Tensor, k_rows: Tensor, v_rows: Tensor) -> Tensor:
+        """From [heads, tokens or rows, head width] each to [tokens, heads, head width]."""
+        rows, grid, gates = len(self.prompt), self.grid, self.prompt.gates
+        on_prompt = q @ k_rows.mT if gates is None else torch.baddbmm(gates[layer][:, None], q, k_rows.mT)
         on_text = grid.pack(grid.spread(q, dim=1) @ grid.spread(k, dim=1).mT + self.bias, dim=1)
-        weights = torch.cat([on_prompt, on_text], dim=2).softmax(dim=2).to(value.dtype)
+        weights = torch.cat([on_prompt, on_text], dim=2).softmax(dim=2).to(v.dtype)
         from_text = grid.pack(grid.spread(weights[..., rows:], dim=1) @ grid.spread(v, dim=1), dim=1)
-        texts = torch.baddbmm(from_text, weights[..., :rows], v_rows)
-        prompt = (q_rows @ k_rows.mT).softmax(dim=2).to(value.dtype) @ v_rows
-        return torch.cat([prompt.transpose(0, 1), texts.transpose(0, 1)])[None]
+        return torch.baddbmm(from_text, weights[..., :rows], v_rows).transpose(0, 1)
 
 
-class JointPlan(TextPlan):
+class MixedPlan:
+    """Isolated texts, each behind a cached prompt of its own, through SDPA. The sequence holds no prompt rows."""
+
+    def __init__(self, prompts: Sequence[CachedPrompt], grid: Grid) -> None:
+        self.prompts = prompts
+        self.grid = grid
+        prompt_grid, self.parts = _parts(prompts, grid)
+        self.rows = prompt_grid.real.shape[1]
+        self.gates = _stacked_gates(prompts)
+        # Under this mask all of a text's tokens see the same places, so the first stands for them all.
+        self.bias = attention_bias("isolated", self.parts, self.rows)[:, :, :1]
+
+    def enter(self, layer: int, states: Tensor) -> Tensor:
+        return states
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+        keys = self._behind([prompt.keys[layer] for prompt in self.prompts], key)
+        values = self._behind([prompt.values[layer] for prompt in self.prompts], value)
+        gates = None if self.gates is None else self.gates[layer]
+        bias = add_gates(self.bias, gates, self.parts[:, self.rows, None]).to(query.dtype)
+        queries = self.grid.spread(_by_token(query)).transpose(1, 2)
+        output = scaled_dot_product_attention(queries, keys, values, attn_mask=bias, scale=scaling)
+        return self.grid.pack(output.transpose(1, 2))[None]
+
+    def _behind(self, prompts: Sequence[Tensor], tokens: Tensor) -> Tensor:
+        """[texts, heads, rows + longest, head width]: each text's keys or values behind those of its prompt."""
+        texts = self.grid.spread(_by_token(tokens)).transpose(1, 2)
+        both = texts.new_empty(*texts.shape[:2], self.parts.shape[1], texts.shape[3])
+        both[:, :, self.rows :] = texts
+        for text, prompt in enumerate(prompts):
+            both[text, :, : prompt.shape[1]] = prompt
+            both[text, :, prompt.shape[1] : self.rows] = 0
+        return both
+
+
+class JointPlan:
     """The prompt's rows see the text, so each text brings its own copy of them."""
 
     def __init__(self, prompts: Sequence[Prompt], grid: Grid) -> None:
-        super().__init__("joint", prompts, grid, ask=True)
+        prompt_grid, self.parts = _parts(prompts, grid)
+        self.grids = (prompt_grid, grid)
+        self.gates = _stacked_gates(prompts)
+        self.bias = attention_bias("joint", self.parts)
+
+    def enter(self, layer: int, states: Tensor) -> Tensor:
+        return states
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        grids = (self.prompt_grid, self.grid)
+        bias = add_gates(self.bias, None if self.gates is None else self.gates[layer], self.parts).to(query.dtype)
+        query, key, value = map(self._spread, (query, key, value))
+        output = scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=scaling).transpose(1, 2)
+        parts = output.split([grid.real.shape[1] for grid in self.grids], dim=1)
+        return torch.cat([grid.pack(part) for grid, part in zip(self.grids, parts, strict=True)])[None]
 
-        def spread(tensor: Tensor) -> Tensor:
-            parts = _by_token(tensor).split([len(grid.places) for grid in grids])
-            return torch.cat([grid.spread(part) for grid, part in zip(grids, parts, strict=True)], dim=1)
+    def _spread(self, packed: Tensor) -> Tensor:
+        parts = _by_token(packed).split([len(grid.places) for grid in self.grids])
+        spread = [grid.spread(part) for grid, part in zip(self.grids, parts, strict=True)]
+        return torch.cat(spread, dim=1).transpose(1, 2)
 
-        output = self._attend(layer, spread(query), spread(key), spread(value), scaling)
-        parts = output.split([grid.real.shape[1] for grid in grids], dim=1)
-        return torch.cat([grid.pack(part) for grid, part in zip(grids, parts, strict=True)])[None]
+
+def _parts(prompts: Sequence[Prompt | CachedPrompt], grid: Grid) -> tuple[Grid, Tensor]:
+    """The grid of the prompts, and what each place of [prompt, text] is."""
+    rows = Grid([len(prompt) for prompt in prompts], grid.real.device)
+    return rows, torch.cat([torch.where(rows.real, PROMPT, PADDING), torch.where(grid.real, INPUT, PADDING)], dim=1)
+
+
+def _stacked_gates(prompts: Sequence[Prompt | CachedPrompt]) -> Tensor | None:
+    """[layers, texts, heads, rows]. A stream has gates on all of its prompts or on none."""
+    gates = [prompt.gates.movedim(2, 0) for prompt in prompts if prompt.gates is not None]
+    return pad_sequence(gates).permute(2, 1, 3, 0).contiguous() if gates else None
 
 
 def _deepen(prompt: Prompt, layer: int, states: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ def fit(
     """
     groups = [*composer.groups(recipe), {"params": readout.parameters(), "lr": recipe.readout_rate}]
     optimiser = torch.optim.Adam(groups, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _rate_factor(step, recipe.steps))
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(step, recipe.steps))
     gradients = Gradients(backbone, composer, readout, retention, batch_size)
     batches, retained = sampler.batches(batch_size), shuffled_rows(len(sampler.pool), batch_size)
     best = BestStep(composer, readout, validation, batch_size)
@@ -112,6 +112,6 @@ class Gradients:
         return [rows[start : start + self.part_size] for start in range(0, len(rows), self.part_size)]
 
 
-def _rate_factor(step: int, steps: int) -> float:
+def rate_factor(step: int, steps: int) -> float:
     """Full rate for the first half, then down in a line, so that the last steps settle."""
     return min(1.0, 2 * (steps - step) / max(steps, 1))

@@ -37,6 +37,9 @@ class Retention(Record):
 
 class Readout(Record):
     all_layers: Annotated[Addition, Scope.INIT, Field(description="An encoder's head reads every layer.")] = "auto"
+    label_words: Annotated[
+        Addition, Scope.TASK, Field(description="An encoder's head learns from the labels' own words too.")
+    ] = "auto"
 
 
 class Generation(Record):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModel
 
-from qtuning.backbones.head import Text
+from qtuning.backbones.head import Text, blank_head
 from qtuning.backbones.pinning import ARCHITECTURES
 from qtuning.learning.prompt import Prompt
 from tests.learners import MODELS, tiny_backbone
@@ -82,6 +82,13 @@ def test_prepared_prompts_of_different_lengths_give_the_stock_models_states(enco
     torch.testing.assert_close(encoder.pooled([encoder.prepare(prompt) for prompt in prompts], TEXTS), stock)
 
 
+@pytest.mark.parametrize("rows", [2, 9], ids=["shorter than the text", "longer"])
+def test_one_prepared_prompt_gives_the_stock_models_states(encoder, rows):
+    prompt = random_prompt(encoder, rows)
+    stock = torch.stack([stock_pooled(encoder, prompt, text) for text in TEXTS])
+    torch.testing.assert_close(encoder.pooled([encoder.prepare(prompt)] * 2, TEXTS), stock)
+
+
 @pytest.mark.parametrize("rows", [0, 200])
 def test_closed_gates_give_the_bare_model_whatever_the_prompts_length(encoder, rows):
     prompt = Prompt(torch.randn(rows, encoder.width), torch.full((encoder.layers, encoder.heads, rows), -50.0))
@@ -91,8 +98,7 @@ def test_closed_gates_give_the_bare_model_whatever_the_prompts_length(encoder, r
 
 
 def test_rows_of_different_tasks_share_one_forward_pass(encoder, monkeypatch):
-    head = {"weight": torch.randn(2, encoder.width), "bias": torch.zeros(2)}
-    values = {"labels": ["a", "b"], "max_tokens": 16, "all_layers": False}
+    head, values = blank_head(2, 1, encoder.width), {"labels": ["a", "b"], "max_tokens": 16}
     rows = [(encoder.load_readout(values, head), encoder.prepare(random_prompt(encoder, n)), TEXTS[0]) for n in (2, 7)]
     passes, run = [], encoder._run
     monkeypatch.setattr(encoder, "_run", lambda *args: passes.append(args) or run(*args))
