@@ -1,0 +1,173 @@
+"""What a user could run instead, each from its own package, on the same model, rows and length limit."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import peft
+import pyarrow as pa
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+from torch.nn.functional import cross_entropy, linear, normalize
+from transformers import AutoModel, AutoTokenizer
+
+from benchmarks.learners import Learned
+from benchmarks.streams import Task
+from qtuning.backbones.batching import length_sorted_batches
+from qtuning.backbones.pinning import token_limit
+from qtuning.learning.loop import rate_factor
+from qtuning.learning.metrics import score_labels
+from qtuning.learning.protocols import Backbone
+from qtuning.learning.sampling import shuffled_rows
+from qtuning.settings import Settings
+
+ADAPTERS: dict[str, Callable[[int], peft.PeftConfig]] = {
+    "peft-prompt": lambda rows: peft.PromptTuningConfig(
+        task_type="FEATURE_EXTRACTION", num_virtual_tokens=rows, prompt_tuning_init="SAMPLE_VOCAB"
+    ),
+    "peft-prefix": lambda rows: peft.PrefixTuningConfig(task_type="FEATURE_EXTRACTION", num_virtual_tokens=rows),
+    "lora": lambda _: peft.LoraConfig(task_type="FEATURE_EXTRACTION", r=8, lora_alpha=16),
+}
+RATES = {"peft-prompt": 0.01, "peft-prefix": 0.03, "lora": 0.003, "setfit": 2e-5}
+"""The best of the rates that `--suite peer-rates` tries on validation rows."""
+
+
+@dataclass
+class Embedder:
+    """Logistic regression, C = 20, on the normalised mean of the last layer, with or without a PEFT adapter.
+
+    An adapter gets what our prompts get: as many steps, the same schedule and precision, length-sorted batches for
+    prediction, and a head that is fitted before the steps and after them.
+    """
+
+    backbone: Backbone
+    settings: Settings
+    adapter: str | None = None
+    rate: float = 0.0
+    prompt_rows: int = 10
+    model: torch.nn.Module = field(init=False)
+
+    def __post_init__(self) -> None:
+        pin = self.backbone.pin
+        revision = None if pin.local else pin.commit
+        self.tokenizer = AutoTokenizer.from_pretrained(pin.id, revision=revision)
+        self.bare = AutoModel.from_pretrained(pin.id, revision=revision).to(self.backbone.device, torch.float32)
+        self.model = self.bare.requires_grad_(False)
+        self.limit = token_limit(pin, self.settings)
+
+    def learn(self, task: Task) -> Learned:
+        rows, labels = self.encode(task.train), task.train["label"].to_pylist()
+        trained = self._tune(rows, labels, steps_for(self.backbone, task, self.settings)) if self.adapter else 0
+        head = self._head(rows, labels)
+        numbers = trained + head.coef_.size + head.intercept_.size
+
+        def scores(table: pa.Table):
+            answers = head.predict(self.embed(self.encode(table))).tolist()
+            return score_labels(table["label"].to_pylist(), answers, head.classes_.tolist())
+
+        return Learned(scores, numbers, 4 * numbers, lasts=False)
+
+    def encode(self, table: pa.Table) -> list[dict[str, list[int]]]:
+        columns = [table[name].to_pylist() for name in ("text", "text_pair") if name in table.column_names]
+        encoded = self.tokenizer(*columns, truncation=True, max_length=self.limit)
+        if self.adapter and self.adapter.startswith("peft-"):
+            encoded.pop("token_type_ids", None)  # PEFT's prompt methods ignore them, with a warning.
+        return [dict(zip(encoded, row, strict=True)) for row in zip(*encoded.values(), strict=True)]
+
+    @torch.no_grad()
+    def embed(self, rows: list[dict[str, list[int]]]) -> np.ndarray:
+        batches = length_sorted_batches([len(row["input_ids"]) for row in rows])
+        pooled = torch.cat([self._pool([rows[row] for row in batch]) for batch in batches])
+        return pooled.cpu().numpy()[np.argsort(np.concatenate(batches))]
+
+    def _pool(self, rows: list[dict[str, list[int]]]) -> Tensor:
+        batch = self.tokenizer.pad(rows, return_tensors="pt").to(self.backbone.device)
+        mask = batch["attention_mask"][..., None]
+        states = self.model(**batch).last_hidden_state[:, -mask.shape[1] :]
+        return normalize((states.float() * mask).sum(dim=1), dim=-1)
+
+    def _head(self, rows: list[dict[str, list[int]]], labels: list[str]) -> LogisticRegression:
+        return LogisticRegression(C=20, max_iter=1000).fit(self.embed(rows), labels)
+
+    def _tune(self, rows: list[dict[str, list[int]]], labels: list[str], steps: int) -> int:
+        """Trains a new adapter in place of the last task's. Returns how many numbers it has."""
+        if isinstance(self.model, peft.PeftModel) and self.adapter == "lora":
+            self.bare = self.model.unload()
+        torch.manual_seed(self.settings.seed)
+        device = self.backbone.device
+        self.model = peft.get_peft_model(self.bare, ADAPTERS[self.adapter](self.prompt_rows)).to(device).eval()
+        head = self._head(rows, labels)
+        weight, bias = (
+            torch.tensor(part, dtype=torch.float32, device=device) for part in (head.coef_, head.intercept_)
+        )
+        if len(weight) == 1:
+            weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
+        truth = torch.tensor(np.searchsorted(head.classes_, labels), device=device)
+        trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        optimiser = torch.optim.Adam(trained, lr=self.rate, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(step, steps))
+        batches = shuffled_rows(len(rows), self.settings.train.batch_size)
+        self.model.train()
+        for _ in range(steps):
+            batch = next(batches)
+            with self.backbone.training():
+                pooled = self._pool([rows[row] for row in batch])
+            optimiser.zero_grad()
+            cross_entropy(linear(pooled, weight, bias), truth[batch]).backward()
+            optimiser.step()
+            schedule.step()
+        self.model.eval()
+        return sum(parameter.numel() for parameter in trained)
+
+
+@dataclass
+class SetFit:
+    """Fine-tunes a whole copy of the model on pairs of rows, for as many steps and batches as ours."""
+
+    backbone: Backbone
+    settings: Settings
+    rate: float
+
+    def learn(self, task: Task) -> Learned:
+        import datasets
+        import setfit
+
+        def texts(table: pa.Table) -> list[str]:
+            return [" ".join(row.values()) for row in table.drop_columns("label").to_pylist()]
+
+        pin, limit = self.backbone.pin, token_limit(self.backbone.pin, self.settings)
+        model = setfit.SetFitModel.from_pretrained(
+            pin.id, revision=None if pin.local else pin.commit, device=str(self.backbone.device), head_params={"C": 20}
+        )
+        model.model_body.max_seq_length = limit
+        labels = sorted(set(task.train["label"].to_pylist()))
+        rows = {"text": texts(task.train), "label": [labels.index(label) for label in task.train["label"].to_pylist()]}
+        with tempfile.TemporaryDirectory() as folder:
+            arguments = setfit.TrainingArguments(
+                output_dir=folder,
+                batch_size=self.settings.train.batch_size,
+                max_steps=steps_for(self.backbone, task, self.settings),
+                body_learning_rate=self.rate,
+                seed=self.settings.seed,
+                save_strategy="no",
+                report_to="none",
+                show_progress_bar=False,
+            )
+            setfit.Trainer(model=model, args=arguments, train_dataset=datasets.Dataset.from_dict(rows)).train()
+
+        def scores(table: pa.Table):
+            answers = [labels[number] for number in model.predict(texts(table), use_labels=False).tolist()]
+            return score_labels(table["label"].to_pylist(), answers, labels)
+
+        numbers = sum(parameter.numel() for parameter in model.model_body.parameters()) + model.model_head.coef_.size
+        return Learned(scores, numbers, 4 * numbers, lasts=False)
+
+
+def steps_for(backbone: Backbone, task: Task, settings: Settings) -> int:
+    """The steps that qtuning takes on this task."""
+    if settings.train.steps != "auto":
+        return settings.train.steps
+    readout = backbone.new_readout("classification", task.train, settings)
+    return readout.recipe(len(task.train), settings.train.batch_size).steps

@@ -1,0 +1,61 @@
+"""The benchmark's streams, read from a folder that holds `lifelong70/` and `cl15/`.
+
+Each of those has an `order.txt` and a folder for each task, with `train.jsonl` and `test.jsonl`.
+"""
+
+import json
+import random
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+SENTIMENT = ("yelp", "amazon", "imdb", "sst2")
+STREAMS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "lifelong70": ("lifelong70", ("",)),
+    "banking": ("lifelong70", ("banking",)),
+    "emotion": ("lifelong70", ("emotion",)),
+    "cl15": ("cl15", ("",)),
+    "short": ("cl15", ("yelp", "amazon", "dbpedia", "ag_news", "yahoo")),
+    "unlike": ("cl15", (*SENTIMENT, "dbpedia", "ag_news", "yahoo")),
+    "sentiment": ("cl15", SENTIMENT),
+}
+"""For each stream, its folder and the parts of names that select its tasks."""
+
+VALIDATION_ROWS = 300
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    train: pa.Table
+    held_out: pa.Table
+
+
+def read_stream(data: Path, stream: str, rows_per_class: int, order: int, split: str = "test") -> list[Task]:
+    """Order 0 is that of `order.txt`, and others are shuffles. `order` also seeds the draw of training rows."""
+    folder, parts = STREAMS[stream]
+    names = [name for name in (data / folder / "order.txt").read_text().split() if any(p in name for p in parts)]
+    if order:
+        random.Random(order).shuffle(names)
+    return [read_task(data / folder / name, rows_per_class, order, split) for name in names]
+
+
+def read_task(folder: Path, rows_per_class: int, seed: int, split: str) -> Task:
+    """A task with no validation file is validated on training rows that were not drawn."""
+    rows = _read_rows(folder / "train.jsonl")
+    random.Random(f"{folder.name}/{seed}").shuffle(rows)
+    counts: Counter[str] = Counter()
+    drawn, spare = [], []
+    for row in rows:
+        counts[row["label"]] += 1
+        (drawn if counts[row["label"]] <= rows_per_class else spare).append(row)
+    path = folder / f"{split}.jsonl"
+    held_out = _read_rows(path) if split == "test" or path.exists() else spare[:VALIDATION_ROWS]
+    return Task(folder.name, pa.Table.from_pylist(drawn), pa.Table.from_pylist(held_out))
+
+
+def _read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
