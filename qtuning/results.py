@@ -183,3 +183,17 @@ class Verification(Record):
     damaged: list[Damage]
     repaired: list[str] = []
     replays: list[Replay] = []
+
+
+class Reported(Record):
+    path: str
+    revision: int
+
+
+class Exported(Record):
+    task: str
+    revision: int
+    folder: str
+    files: list[str]
+    not_peft: str | None
+    """Why PEFT cannot compute the same function. None where the folder is a PEFT adapter too."""

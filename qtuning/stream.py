@@ -20,7 +20,19 @@ from qtuning.operations.status import status
 from qtuning.operations.undoing import Confirm, Plan
 from qtuning.operations.verifying import Inspection
 from qtuning.operations.workspace import Workspace
-from qtuning.results import Added, Change, Difference, Evaluation, LogEntry, Outcome, Shown, Status, Verification
+from qtuning.results import (
+    Added,
+    Change,
+    Difference,
+    Evaluation,
+    Exported,
+    LogEntry,
+    Outcome,
+    Reported,
+    Shown,
+    Status,
+    Verification,
+)
 from qtuning.store.revision import Revision
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 
@@ -115,6 +127,18 @@ class Stream:
         if task is None:
             raise InputError("Fresh rows are scored against one task. Name it.")
         return evaluate_fresh(self._workspace, self._workspace.at(at), task, rows, options)
+
+    def export(self, task: str, folder: Location, *, at: Rev | None = None) -> Exported:
+        """Writes the task to a new folder, which `qtuning.Export` loads without the store."""
+        from qtuning.exports.writing import export
+
+        return export(self._workspace, self._workspace.at(at), task, Path(folder).expanduser())
+
+    def report(self, path: Location = "report.html") -> Reported:
+        """Writes one HTML file that needs no network."""
+        from qtuning.report.page import write_report
+
+        return write_report(self._workspace, Path(path).expanduser())
 
     def status(self) -> Status:
         return status(self._workspace)

@@ -1,0 +1,64 @@
+"""A snapshot as a PEFT adapter, written without PEFT.
+
+PEFT puts rows in front of the input embeddings (prompt tuning) or keys and values into the cache (prefix tuning),
+and then runs the stock model with its stock mask and positions. It has no way to do more.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from qtuning.learning.protocols import Backbone
+from qtuning.learning.snapshot import Snapshot
+from qtuning.records import ModelPin
+
+_STOCK_ATTENTION = {"decoder": "causal", "encoder-decoder": "joint"}
+
+
+def obstacle(pin: ModelPin, snapshot: Snapshot) -> str | None:
+    """Why PEFT cannot compute this snapshot's function, if it cannot."""
+    if pin.family == "encoder":
+        return (
+            "On an encoder, the text keeps the positions that it has with no prompt, and the head reads the mean of "
+            "its states. PEFT moves the text behind the prompt, and has no such head."
+        )
+    stock, causes = _STOCK_ATTENTION[pin.family], []
+    if snapshot.attention != stock:
+        causes.append(f"it runs the model's own attention mask, which is not attention={snapshot.attention}")
+    if snapshot.prompt.gates is not None:
+        causes.append("it has no gates on the attention to a prompt")
+    if not causes:
+        return None
+    cure = f"--set attention={stock} --set prompt.gates=false"
+    return f"PEFT would answer otherwise: {', and '.join(causes)}. A stream started with {cure} exports adapters."
+
+
+def adapter_files(pin: ModelPin, snapshot: Snapshot, backbone: Callable[[], Backbone]) -> dict[str, bytes]:
+    """For a snapshot with no `obstacle`. Depth offsets act inside the layers, so they need prefix tuning."""
+    rows = snapshot.prompt.rows
+    config: dict[str, Any] = {
+        "peft_type": "PROMPT_TUNING",
+        "task_type": "CAUSAL_LM" if pin.family == "decoder" else "SEQ_2_SEQ_LM",
+        "base_model_name_or_path": pin.id,
+        "revision": None if pin.local else pin.commit,
+        "inference_mode": True,
+        "num_virtual_tokens": len(rows),
+        "num_transformer_submodules": 1,
+        "token_dim": rows.shape[1],
+    }
+    if snapshot.prompt.depth is not None:
+        model = backbone()
+        block = model.prepare(snapshot.prompt.to(model.device)).own
+        cache = torch.cat([tensor for pair in zip(block.keys, block.values, strict=True) for tensor in pair])
+        _, heads, _, head_width = cache.shape
+        rows = cache.permute(2, 0, 1, 3).flatten(1)  # Each row is [layer, key or value, head, head width].
+        shape = {"num_layers": model.layers, "num_attention_heads": heads, "token_dim": heads * head_width}
+        config |= {"peft_type": "PREFIX_TUNING", **shape}
+    weights = {"prompt_embeddings": rows.float().cpu().contiguous()}
+    return {
+        "adapter_config.json": json.dumps(config, indent=2).encode() + b"\n",
+        "adapter_model.safetensors": safetensors.torch.save(weights, {"format": "pt"}),
+    }

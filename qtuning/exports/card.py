@@ -1,0 +1,77 @@
+"""The model card. Users' text goes only into indented blocks, where Markdown leaves it as text."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from qtuning.backbones.framing import ANSWER_MARKER
+from qtuning.exports.manifest import Manifest
+from qtuning.results import Provenance
+
+
+def model_card(manifest: Manifest, step: Provenance, labels: Sequence[str], paired: bool, not_peft: str | None) -> str:
+    model, scores = step.model, step.scores
+    front = {"library_name": "qtuning" if not_peft else "peft", "tags": ["q-tuning"]}
+    front |= {} if model.local else {"base_model": model.id}
+    measures = [(name, f"{value:.4f}") for name, value in scores.metrics.items()]
+    if step.untuned_score is not None:
+        measures.append((f"{scores.metric} with no prompt", f"{step.untuned_score:.4f}"))
+    example = '["a text"], ["its second text"]' if paired else '["a text"]'
+    parts = [
+        "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items()), "---"]),
+        f"# `{step.task}`",
+        f"A {step.kind} task that a frozen model learned by Q-Tuning. This folder holds its prompt, not the model.",
+        f'```python\nimport qtuning\n\nqtuning.Export("path/to/this/folder").predict({example})\n```',
+        *(["## Labels", _block((str(number), label) for number, label in enumerate(labels))] if labels else []),
+        "## Scores",
+        f"On the task's {scores.rows} test rows, when it was learned.",
+        _block(measures),
+        *(["Training warned:", _block(("-", text) for text in step.training.warnings)] * bool(step.training.warnings)),
+        "## Lineage",
+        "The prompt was trained on top of the stream's earlier prompts, so their data has shaped it too.",
+        _block(_lineage(manifest, step)),
+        "## Settings",
+        _block((key, json.dumps(value)) for key, value in step.settings.items()),
+        "## PEFT",
+        *([f"This is not a PEFT adapter. {not_peft}"] if not_peft else _peft_usage(step, paired)),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _lineage(manifest: Manifest, step: Provenance) -> list[tuple[str, str]]:
+    return [
+        ("model", f"{step.model.id} at {step.model.commit}"),
+        ("revision", f"{manifest.revision}, hash {manifest.revision_hash}"),
+        ("step", step.step + (f", after {step.parent}" if step.parent else "")),
+        ("arrival", f"{step.arrival}, added by {step.added_by}"),
+        ("started by", step.started_by + (f", in flow run {step.flow_run}" if step.flow_run else "")),
+        ("origin", step.origin + (f" at {step.origin_revision}" if step.origin_revision else "")),
+        *((split, f"{step.rows[split]} rows, SHA-256 {digest}") for split, digest in step.data.items()),
+        ("snapshot", f"SHA-256 {step.snapshot}"),
+        *step.versions.items(),
+    ]
+
+
+def _peft_usage(step: Provenance, paired: bool) -> list[str]:
+    decoder = step.model.family == "decoder"
+    loader = "AutoPeftModelForCausalLM" if decoder else "AutoPeftModelForSeq2SeqLM"
+    if step.kind == "text":
+        framing = "The input is the text, behind the model's begin token." if decoder else "The input is the text."
+    elif decoder:
+        texts = "the text, a newline, the second text" if paired else "the text"
+        framing = f"The input is the tokens of {texts} and `{json.dumps(ANSWER_MARKER)}`, each tokenised on its own."
+    else:
+        framing = "The input is the tokenizer's own encoding of the text" + " and the second text" * paired + "."
+    if step.kind == "classification":
+        framing += " qtuning answers with the likeliest label. Free decoding may write other words."
+    return [
+        "This folder is a PEFT adapter too. On the same tokens it gives the same logits.",
+        f'```python\nfrom peft import {loader}\n\nmodel = {loader}.from_pretrained("path/to/this/folder")\n```',
+        framing,
+    ]
+
+
+def _block(rows: Iterable[tuple[str, str]]) -> str:
+    """A value that holds a line break, or anything else unprintable, is shown as a JSON string."""
+    shown = [(name, value if value.isprintable() else json.dumps(value)) for name, value in rows]
+    width = max(len(name) for name, _ in shown)
+    return "\n".join(f"    {name:{width}}  {value}" for name, value in shown)

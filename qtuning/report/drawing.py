@@ -1,0 +1,91 @@
+"""The geometry and the colours of the charts."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from qtuning.records import Scores
+
+WIDTH = 1100
+MARGIN = 200
+"""Left of the first column, for the names of the rows."""
+
+Colour = tuple[int, int, int]
+_PAPER: Colour = (246, 247, 249)
+_SCORES: Sequence[Colour] = ((251, 233, 160), (128, 200, 170), (44, 136, 184), (30, 58, 128))
+_WEIGHTS: Sequence[Colour] = ((232, 160, 96), _PAPER, (104, 160, 220))
+_RIGHT: Sequence[Colour] = (_PAPER, (30, 78, 148))
+_WRONG: Sequence[Colour] = ((253, 226, 214), (178, 44, 36))
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The revisions from `first` to `last`, side by side. Every chart uses it, so that their columns line up."""
+
+    first: int
+    last: int
+
+    @property
+    def step(self) -> float:
+        return min(90, (WIDTH - MARGIN - 10) / (self.last - self.first + 1))
+
+    @property
+    def roomy(self) -> bool:
+        """Whether a number fits in a column."""
+        return self.step >= 34
+
+    @property
+    def ticks(self) -> list[int]:
+        stride = next(stride for stride in (1, 2, 5, 10, 20) if stride * self.step >= 12 + 7 * len(str(self.last)))
+        return [number for number in range(self.first, self.last + 1) if number % stride == 0]
+
+    def left(self, revision: float) -> float:
+        return round(MARGIN + (revision - self.first) * self.step, 1)
+
+    def middle(self, revision: int) -> float:
+        """A revision from before the first one is at the axis's start."""
+        return self.left(max(revision + 0.5, self.first))
+
+
+class Paint(NamedTuple):
+    fill: str
+    ink: str
+    """For text on the fill."""
+
+
+def lowest_shown(shares: Iterable[float]) -> float:
+    """Where a scale that ends at 1 starts: a round figure, and far enough down that noise does not look like news."""
+    return min(0.8, math.floor(min(shares, default=0) * 10) / 10)
+
+
+def score_paint(score: float, lowest: float) -> Paint:
+    return _blend(_SCORES, (score - lowest) / (1 - lowest))
+
+
+def weight_paint(weight: float, spread: float) -> Paint:
+    return _blend(_WEIGHTS, 0.5 + (weight - 1) / (2 * spread))
+
+
+def count_paint(count: int, total: int, right: bool) -> Paint:
+    return _blend(_RIGHT if right else _WRONG, count / total)
+
+
+def commonest_mistakes(scores: Scores, count: int) -> list[tuple[int, str, str]]:
+    """How often, the true label and the answer. It stands in for a matrix that is too large to read."""
+    mistakes = (
+        (times, scores.labels[truth], scores.labels[answer])
+        for truth, row in enumerate(scores.confusion)
+        for answer, times in enumerate(row)
+        if times and truth != answer
+    )
+    return sorted(mistakes, key=lambda mistake: -mistake[0])[:count]
+
+
+def _blend(stops: Sequence[Colour], share: float) -> Paint:
+    place = min(max(share, 0.0), 1.0) * (len(stops) - 1)
+    index = min(int(place), len(stops) - 2)
+    low, high = stops[index : index + 2]
+    red, green, blue = (round(a + (b - a) * (place - index)) for a, b in zip(low, high, strict=True))
+    light = 0.299 * red + 0.587 * green + 0.114 * blue > 135
+    return Paint(f"#{red:02x}{green:02x}{blue:02x}", "#1b2230" if light else "#ffffff")

@@ -1,0 +1,45 @@
+"""The report: one HTML file with no script and nothing to fetch."""
+
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from qtuning.errors import InputError
+from qtuning.operations.workspace import Workspace
+from qtuning.report import drawing
+from qtuning.report.facts import Facts, gather
+from qtuning.results import Reported
+
+SMALLEST_SPREAD = 0.05
+"""Aggregation weights this close to 1 never get the strongest colours."""
+
+
+def write_report(workspace: Workspace, path: Path) -> Reported:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file for the report, such as {path / 'report.html'}.")
+    facts = gather(workspace)
+    page = render(facts).encode(errors="backslashreplace")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(page)
+    return Reported(path=str(path), revision=facts.status.revision)
+
+
+def render(facts: Facts) -> str:
+    environment = Environment(
+        loader=PackageLoader("qtuning.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["figure"] = lambda value, form=".3f": "-" if value is None else format(value, form)
+    columns = facts.columns
+    weights = [influence.weight for task in facts.tasks for influence in task.step.training.influences]
+    return environment.get_template("report.html").render(
+        facts=facts,
+        draw=drawing,
+        axis=drawing.Axis(columns[0].entry.revision, columns[-1].entry.revision),
+        names=list(dict.fromkeys(name for column in columns for name in column.scores)),
+        lowest=drawing.lowest_shown(logged.score for column in columns for logged in column.scores.values()),
+        spread=max([SMALLEST_SPREAD, *(abs(weight - 1) for weight in weights)]),
+    )

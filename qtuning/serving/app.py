@@ -1,0 +1,137 @@
+"""The routes, and the status code of each error."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+
+from qtuning.errors import InputError, NotFoundError, StoreError
+from qtuning.serving.access import TOKEN_VARIABLE, Access
+from qtuning.serving.bodies import BODY_BYTES, BODY_ITEMS, Answers, Health, Problem, Question, Readiness, Tasks
+from qtuning.serving.following import log
+from qtuning.serving.service import BusyError, Service
+
+_REFUSALS = {
+    401: "The bearer token is missing or wrong.",
+    404: "No such task at that revision, or no such revision.",
+    413: f"The body has more than {BODY_BYTES} bytes or {BODY_ITEMS} items.",
+    422: "The body is not as described, or a text_pair does not fit its task.",
+    429: "The waiting line is full.",
+    503: "The request needs something from the store, which cannot give it.",
+}
+_PREDICT: dict[str, Any] = {
+    "response_model": Answers,
+    "responses": {status: {"model": Problem, "description": meaning} for status, meaning in _REFUSALS.items()},
+    "openapi_extra": {
+        "requestBody": {"required": True, "content": {"application/json": {"schema": Question.whole_schema()}}}
+    },
+}
+_PAGE_POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
+
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def make_app(service: Service, access: Access) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with service.running():
+            yield
+
+    async def admit(request: Request, bearer: Bearer) -> None:
+        if not access.accepts_token(bearer.credentials if bearer else ""):
+            raise HTTPException(401, _REFUSALS[401], {"WWW-Authenticate": "Bearer"})
+        if not access.accepts_host(request.headers.get("host", "localhost")):
+            raise HTTPException(403, f"Ask for localhost. To answer under other names, set {TOKEN_VARIABLE}.")
+
+    app = FastAPI(title="qtuning", version=version("qtuning"), lifespan=lifespan, redoc_url=None)
+    guarded, follower, metrics = [Depends(admit)], service.follower, service.metrics
+    page, script = ((files("qtuning.serving") / "static" / name).read_bytes() for name in ("page.html", "page.js"))
+
+    @app.post("/v1/predict", dependencies=guarded, **_PREDICT)
+    async def predict(request: Request) -> Response:
+        """Answers the items in order, all from one revision."""
+        started, status = time.perf_counter(), 500
+        try:
+            response = JSONResponse(await _answer(service, await _read_question(request)))
+            status = response.status_code
+            metrics.seconds.observe(time.perf_counter() - started)
+            return response
+        except HTTPException as refusal:
+            status = refusal.status_code
+            raise
+        finally:
+            metrics.requests.labels(status).inc()
+
+    @app.get("/v1/tasks", dependencies=guarded)
+    async def tasks() -> Tasks:
+        """The tasks that answer, in the order of their arrival."""
+        served = follower.served
+        return Tasks(revision=served.current.number, tasks=list(served.tasks.values()))
+
+    @app.get("/healthz")
+    async def health() -> Health:
+        """Always 200: a restart would not bring a store back, and would lose what still answers."""
+        return follower.health()
+
+    @app.get("/readyz", responses={503: {"model": Readiness}})
+    async def ready(response: Response) -> Readiness:
+        """503 while the waiting line is full."""
+        response.status_code = 200 if service.has_room else 503
+        return Readiness(ready=service.has_room)
+
+    @app.get("/metrics", dependencies=guarded, response_class=Response)
+    async def scrape() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/", include_in_schema=False)
+    async def show_page() -> Response:
+        return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    @app.get("/page.js", include_in_schema=False)
+    async def show_script() -> Response:
+        return Response(script, media_type="text/javascript")
+
+    return app
+
+
+async def _read_question(request: Request) -> Question:
+    """Counts bytes as they come, since a chunked body states no length. A refusal never repeats the texts."""
+    too_large = HTTPException(413, f"{_REFUSALS[413]} Send it in parts.")
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > BODY_BYTES:
+                raise too_large
+        return Question.model_validate_json(body)
+    except ClientDisconnect as error:
+        raise HTTPException(400, "The client left before its body had come.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        if first["type"] == "too_long":
+            raise too_large from error
+        if first["loc"][:1] == ("revision",):
+            raise HTTPException(422, "revision: Give a revision number or a tag.") from error
+        raise HTTPException(422, f"{'.'.join(map(str, first['loc']))[:200] or 'body'}: {first['msg']}.") from error
+
+
+async def _answer(service: Service, question: Question) -> dict[str, Any]:
+    try:
+        return await service.answer(question)
+    except BusyError as error:
+        raise HTTPException(429, str(error), {"Retry-After": "1"}) from error
+    except InputError as error:
+        raise HTTPException(404 if isinstance(error, NotFoundError) else 422, str(error)) from error
+    except StoreError as error:
+        log.warning("%s", error)  # It names the store, which is no business of a client's.
+        raise HTTPException(503, f"{_REFUSALS[503]} The server's log says why.", {"Retry-After": "5"}) from error

@@ -1,0 +1,74 @@
+"""The JSON of the HTTP API. Fields are added and never changed."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictInt, StrictStr
+
+from qtuning.records import Record, TaskKind
+
+BODY_BYTES = 2**20
+BODY_ITEMS = 1024
+
+
+class Item(Record):
+    task: str = Field(max_length=200)
+    text: str
+    text_pair: str | None = None
+
+
+class Question(Record):
+    items: list[Item] = Field(min_length=1, max_length=BODY_ITEMS, fail_fast=True)
+    revision: Annotated[StrictInt, Field(ge=0, lt=2**63)] | Annotated[StrictStr, Field(max_length=200)] | None = Field(
+        None, description="A revision number or a tag. Left out, it is the revision that the server follows."
+    )
+
+    @classmethod
+    def whole_schema(cls) -> dict[str, Any]:
+        """With no reference to a definition, so that it can stand anywhere in the OpenAPI document."""
+        schema = cls.model_json_schema()
+        schema["properties"]["items"]["items"] = schema.pop("$defs")["Item"]
+        return schema | {"examples": [{"items": [{"task": "card_issues", "text": "I lost my card"}]}]}
+
+
+class Labelled(Record):
+    label: str
+    probabilities: dict[str, float]
+
+
+class Written(Record):
+    output: str
+
+
+class Answers(Record):
+    revision: int
+    results: list[Labelled | Written]
+
+
+class ServedTask(Record):
+    name: str
+    kind: TaskKind
+    paired: bool = Field(description="Whether each item needs a text_pair.")
+    labels: list[str]
+    score: float = Field(description="On its test rows, when it was learned.")
+    metric: str
+    revision: int = Field(description="The revision that published its snapshot.")
+
+
+class Tasks(Record):
+    revision: int
+    tasks: list[ServedTask]
+
+
+class Health(Record):
+    status: Literal["ok", "degraded"]
+    store: Literal["ok", "unavailable", "damaged"]
+    revision: int
+    seconds_since_check: float = Field(description="Since the store last said which revision to serve.")
+
+
+class Readiness(Record):
+    ready: bool
+
+
+class Problem(Record):
+    detail: str
