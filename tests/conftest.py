@@ -1,3 +1,4 @@
+import logging
 import os
 import uuid
 
@@ -25,6 +26,7 @@ def s3_endpoint():
         return
     from moto.server import ThreadedMotoServer
 
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
@@ -32,13 +34,13 @@ def s3_endpoint():
 
 
 @pytest.fixture
-def bucket(s3_endpoint, monkeypatch):
+def bucket(s3_endpoint, tmp_path, monkeypatch):
     """The URL of an empty bucket, with the AWS variables set to reach it and nothing else."""
     import boto3
 
     for name in [name for name in os.environ if name.startswith("AWS_") and name != "AWS_EC2_METADATA_DISABLED"]:
         monkeypatch.delenv(name)
-    variables = {"ENDPOINT_URL": s3_endpoint, "DEFAULT_REGION": "us-east-1", "CONFIG_FILE": os.devnull}
+    variables = {"ENDPOINT_URL": s3_endpoint, "DEFAULT_REGION": "us-east-1", "CONFIG_FILE": str(tmp_path / "none")}
     for name, value in {**variables, "ACCESS_KEY_ID": "testing", "SECRET_ACCESS_KEY": "testing-secret"}.items():
         monkeypatch.setenv(f"AWS_{name}", value)
     name = f"test-{uuid.uuid4().hex[:12]}"

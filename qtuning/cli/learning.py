@@ -57,7 +57,7 @@ def check(
     splits = report.splits.values()
     labels = sorted({name for split in splits for name in split.labels})
     counts = [(name, *(split.labels.get(name, 0) for split in splits)) for name in labels]
-    print_table(("label", *report.splits), [*counts, ("(all rows)", *(split.rows for split in splits))])
+    print_table(("label" if labels else "", *report.splits), [*counts, ("(all rows)", *(split.rows for split in splits))])
 
 
 def add(

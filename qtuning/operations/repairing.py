@@ -1,7 +1,7 @@
 """Restores damaged bytes from a copy of the store. The copy is trusted only where a hash of ours vouches for it."""
 
 from qtuning.errors import DamagedStoreError
-from qtuning.operations.verifying import Inspection
+from qtuning.operations.verifying import HINTS, Inspection, is_sealed
 from qtuning.operations.workspace import Workspace
 from qtuning.store.backend import open_backend
 from qtuning.store.objects import OBJECTS, Ref
@@ -29,6 +29,8 @@ def repair(workspace: Workspace, url: str) -> list[str]:
 def _belongs(workspace: Workspace, found: Inspection, key: str, data: bytes) -> bool:
     if key.startswith(OBJECTS):
         return Ref.of(data) == found.refs[key] if key in found.refs else Ref.of(data).key == key
+    if key.startswith(HINTS):
+        return is_sealed(data, key)
     number = int(key.partition("/")[2].removesuffix(".json"))
     if key.startswith("log/"):
         seen = workspace.seen()

@@ -24,7 +24,11 @@ class Plan:
 
 
 def carry_out(
-    workspace: Workspace, plan: Callable[[Revision], Plan], confirm: Confirm | None, reason: str | None
+    workspace: Workspace,
+    plan: Callable[[Revision], Plan],
+    confirm: Confirm | None,
+    reason: str | None,
+    flow_run: str | None = None,
 ) -> Change:
     """If the stream moves meanwhile, plans again, and asks again unless the change is the one that was approved."""
     shown: list[Change] = []
@@ -37,7 +41,7 @@ def carry_out(
             return planned.propose()
         return None
 
-    published = commit(workspace, propose, reason=reason)
+    published = commit(workspace, propose, reason=reason, flow_run=flow_run)
     return shown[-1].model_copy(update={"revision": published.number if published else None})
 
 

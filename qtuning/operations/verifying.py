@@ -10,7 +10,10 @@ from qtuning.results import Damage, Verification
 from qtuning.store.encoding import parse
 from qtuning.store.objects import OBJECTS, Ref
 from qtuning.store.schema import Learned, State, Step
-from qtuning.store.series import N, Series
+from qtuning.store.series import N, Series, sealed_fields
+
+HINTS = ("drafts/", "seen/")
+"""Sealed files that save work. The log names none of them."""
 
 
 class Inspection:
@@ -34,6 +37,9 @@ class Inspection:
         self.arrivals = self._read(self.store.inbox, 1, self._last_arrival)
         self._inbox()
         self._unreferenced()
+        for key in (key for folder in HINTS for key in self.store.backend.keys(folder)):
+            if not is_sealed(self.store.backend.read(key) or b"", key):
+                self.problems[key] = "does not match its hash (it only saves work, and may be deleted)"
 
     def result(self) -> Verification:
         head = self.entries[max(self.entries)] if self.entries else None
@@ -126,3 +132,11 @@ class Inspection:
         for key in self.store.backend.keys(OBJECTS):
             if key not in self.refs and Ref.of(self.store.backend.read(key) or b"").key != key:
                 self.problems[key] = "does not match its name (no revision that can be read needs it)"
+
+
+def is_sealed(data: bytes, key: str) -> bool:
+    try:
+        sealed_fields(data, key)
+    except DamagedStoreError:
+        return False
+    return True

@@ -25,6 +25,10 @@ def seal(record: Sealed) -> bytes:
 
 
 def unseal(kind: type[S], data: bytes, key: str) -> S:
+    return parse(kind, sealed_fields(data, key), key)
+
+
+def sealed_fields(data: bytes, key: str) -> dict[str, Any]:
     """Writing the fields again must give the same bytes, so no changed bit passes, in a value or between values."""
     try:
         fields = json.loads(data)
@@ -36,7 +40,7 @@ def unseal(kind: type[S], data: bytes, key: str) -> S:
         raise NewerFormatError(f"{newer}.") if intact else DamagedStoreError(f"{newer}, or else it is damaged.")
     if not intact:
         raise DamagedStoreError(f"{key} is damaged: it does not match its hash. {_VERIFY}")
-    return parse(kind, fields, key)
+    return dict(fields)
 
 
 def _with_hash(fields: dict[str, Any]) -> bytes:
