@@ -1,15 +1,15 @@
 """The flow that drains the inbox, with each stage as a Prefect task."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from prefect import State, flow, task
-from prefect.cache_policies import NO_CACHE
+from prefect import State, flow
 from prefect.runtime import flow_run
 
-from qtuning.errors import StoreUnavailableError
+from qtuning.flows import fanning
+from qtuning.flows.reporting import Reporter, final_state
+from qtuning.flows.retrying import one_at_a_time, stage
 from qtuning.operations.inbox import Pending
 from qtuning.operations.ingesting import Ingestion
 from qtuning.operations.jobs import Job, Progress
@@ -20,26 +20,28 @@ from qtuning.store.revision import Revision
 from qtuning.store.schema import Learned, Step, Training
 
 
-def _store_was_unavailable(_task: Any, _run: Any, state: State[Any]) -> bool:
-    """The one failure that a retry can help."""
-    return isinstance(state.data, StoreUnavailableError)
-
-
-stage = partial(
-    task,
-    retries=3,
-    retry_delay_seconds=[1, 4, 16],
-    retry_condition_fn=_store_was_unavailable,
-    # The store is the record and the cache. Prefect keeps no copy of anyone's rows.
-    cache_policy=NO_CACHE,
-    persist_result=False,
-)
-
-
 class FlowIngestion(Ingestion):
+    def __init__(self, workspace: Workspace, progress: Progress | None = None, *, shown: bool = True) -> None:
+        """Make it inside a flow run. `shown` is False on a scratch server, where nobody can look."""
+        super().__init__(workspace, progress, flow_run.get_id())
+        self.reporter = Reporter(workspace.store.url) if shown else None
+        self.cluster = fanning.cluster_runner()
+
+    def drain(self, on_outcome: Callable[[Outcome], None] | None = None) -> list[Outcome]:
+        def report(outcome: Outcome) -> None:
+            if self.reporter:
+                self.reporter.ended(outcome)
+            if on_outcome:
+                on_outcome(outcome)
+
+        return super().drain(report)
+
     @stage(name="take", task_run_name="take the next arrival")
     def take(self) -> tuple[Revision, Pending] | None:
-        return super().take()
+        turn = super().take()
+        if turn and self.reporter:
+            self.reporter.began(turn[1].task)
+        return turn
 
     @stage(name="pull", task_run_name="pull {job.task}")
     def pull(self, job: Job) -> dict[str, pa.Table]:
@@ -53,9 +55,8 @@ class FlowIngestion(Ingestion):
     def train(self, job: Job, tables: dict[str, pa.Table], memory: bytes | None, eviction: Eviction | None) -> Training:
         return super().train(job, tables, memory, eviction)
 
-    @stage(name="recheck", task_run_name="evaluate the tasks before {job.task}")
     def recheck(self, job: Job, earlier: Sequence[Learned]) -> dict[str, float]:
-        return super().recheck(job, earlier)
+        return fanning.recheck(self.workspace, job, earlier, self.cluster)
 
     @stage(name="evaluate", task_run_name="evaluate {job.task}")
     def evaluate(self, job: Job, training: Training, rechecked: dict[str, float]) -> Step:
@@ -71,10 +72,17 @@ class FlowIngestion(Ingestion):
 
 
 def run_ingest(
-    workspace: Workspace, progress: Progress | None, on_outcome: Callable[[Outcome], None] | None
+    workspace: Workspace, progress: Progress | None, on_outcome: Callable[[Outcome], None] | None, *, shown: bool = True
 ) -> list[Outcome]:
-    @flow(name="qtuning-ingest", persist_result=False)
-    def ingest(store: str) -> list[Outcome]:
-        return FlowIngestion(workspace, progress, flow_run.get_id()).drain(on_outcome)
+    """A held arrival fails the flow run, and is still only an outcome to the caller."""
+    ended: list[list[Outcome]] = []
 
-    return ingest(workspace.store.url)
+    @flow(name="qtuning-ingest", persist_result=False, task_runner=one_at_a_time())
+    def ingest(store: str) -> State[Any]:
+        ended.append(FlowIngestion(workspace, progress, shown=shown).drain(on_outcome))
+        return final_state(ended[0])
+
+    state = ingest(workspace.store.url, return_state=True)
+    if not ended:
+        state.result()
+    return ended[0]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from qtuning.errors import QTuningError
-from qtuning.flows.scratch_server import scratch_server
+from qtuning.flows.local_server import local_server
 from qtuning.operations.inbox import pending
 from qtuning.operations.jobs import Progress
 from qtuning.operations.workspace import Workspace
@@ -20,33 +20,33 @@ def launch_ingest(
     with workspace.locked("ingest"):
         head = workspace.head()
         if next(pending(workspace.store, head), None):
-            with prefect_api():
+            with prefect_api() as is_users:
                 workspace.backbone(head)  # While a scratch server starts.
                 from qtuning.flows.ingest import run_ingest
 
                 require_api()
                 with quiet_console():
-                    outcomes = run_ingest(workspace, progress, on_outcome)
+                    outcomes = run_ingest(workspace, progress, on_outcome, shown=is_users)
     workspace.update_view()
     return outcomes
 
 
 @contextmanager
-def prefect_api() -> Iterator[None]:
-    """Leaves the user's profile alone, and their settings as they were."""
+def prefect_api() -> Iterator[bool]:
+    """Says whether the API is the user's own. It leaves their profile alone, and their settings as they were."""
     from prefect import settings
 
     if settings.get_current_settings().api.url:
-        yield
+        yield True
         return
     with (
-        scratch_server() as url,
+        local_server() as url,
         settings.temporary_settings({settings.PREFECT_API_URL: url, settings.PREFECT_LOGGING_TO_API_ENABLED: False}),
     ):
         try:
-            yield
+            yield False
         finally:
-            _deliver_events()
+            deliver_events()
 
 
 def require_api() -> None:
@@ -79,7 +79,7 @@ def quiet_console() -> Iterator[None]:
             console.removeFilter(silence)
 
 
-def _deliver_events() -> None:
+def deliver_events() -> None:
     """Otherwise Prefect would go on calling a server that is gone."""
     from prefect.events.worker import EventsWorker
 

@@ -90,9 +90,12 @@ class Stream:
         settings: Mapping[str, Any] | None = None,
     ) -> Added:
         """Checks, versions and queues a task: a path, a URL, a Hub id, or a table in memory."""
+        from qtuning.flows import events
         from qtuning.operations.adding import add
 
-        return add(self._workspace, name, source, options, settings or {})
+        added = add(self._workspace, name, source, options, settings or {})
+        unsent = events.arrived(self._workspace.store.url, added)
+        return added.model_copy(update={"warnings": added.warnings + unsent})
 
     def ingest(
         self, *, progress: Progress | None = None, on_outcome: Callable[[Outcome], None] | None = None
@@ -187,8 +190,12 @@ class Stream:
         self, revision: Rev, *, task: str | None = None, reason: str | None = None, confirm: Confirm | None = None
     ) -> Change:
         """Here and below, `confirm` sees what would change, and nothing does unless it returns True."""
+        from qtuning.flows import events
+
         target = self._workspace.at(revision)
-        return self._change(partial(undoing.plan_rollback, target=target, task=task), confirm, reason)
+        change = self._change(partial(undoing.plan_rollback, target=target, task=task), confirm, reason)
+        unsent = events.rolled_back(self._workspace.store.url, task, target.number, change)
+        return change.model_copy(update={"warnings": change.warnings + unsent})
 
     def forget(
         self, task: str, *, reason: str | None = None, confirm: Confirm | None = None, progress: Progress | None = None

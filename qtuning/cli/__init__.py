@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from qtuning.cli import answering, auditing, demo, learning, reporting, serving, starting, undoing
+from qtuning.cli import answering, auditing, demo, learning, reporting, scheduling, serving, starting, undoing
 from qtuning.cli.terminal import complain
 from qtuning.environment import set_defaults
 from qtuning.errors import InputError, QTuningError
@@ -16,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _PANELS = {
     "Start": [demo.demo, starting.init, starting.clone, starting.config],
     "Learn": [learning.check, learning.add, learning.ingest],
+    "Schedule": [scheduling.watch, scheduling.deploy],
     "Use": [answering.predict, answering.evaluate, serving.serve, serving.export],
     "Audit": [
         auditing.status,

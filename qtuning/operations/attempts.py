@@ -1,7 +1,9 @@
-"""Counts the runs that an arrival did not survive, so that one which kills the process cannot block the inbox."""
+"""Counts the runs that a piece of work did not survive, so that an arrival which kills the process blocks no other."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
 
 from qtuning.errors import QTuningError, TrainingError
 from qtuning.operations.workspace import Workspace
@@ -9,27 +11,59 @@ from qtuning.operations.workspace import Workspace
 ATTEMPTS = 3
 
 
+class Marks(Protocol):
+    """A run marks its work while it is at it. A mark that outlives its run is a death."""
+
+    def deaths(self, work: str) -> int: ...
+
+    def mark(self, work: str) -> None: ...
+
+    def unmark(self, work: str) -> None: ...
+
+    def clear(self, work: str) -> None:
+        """The work has had its answer, so a later try starts from no deaths."""
+
+
 @contextmanager
-def attempt(workspace: Workspace, arrival: int) -> Iterator[None]:
-    """Call it under the workspace's ingest lock: a mark found then was left by a run that died."""
-    marks = workspace.private / "attempts" / str(arrival)
-    marks.mkdir(parents=True, exist_ok=True)
-    died = len(list(marks.iterdir()))
-    if died >= ATTEMPTS:
-        raise TrainingError(f"The process died {died} times while learning it. Check its size and the memory limit.")
-    mark = marks / str(died)
-    mark.touch()
+def attempt(marks: Marks, work: str) -> Iterator[None]:
+    require_lives(marks, work)
+    marks.mark(work)
     try:
         yield
-    except (QTuningError, OSError, KeyboardInterrupt, SystemExit):  # Orderly ends, and faults of the machine.
-        mark.unlink()
+    except BaseException as error:
+        # Our own errors, faults of the machine and requests to stop say nothing against the arrival.
+        if isinstance(error, QTuningError | OSError) or not isinstance(error, Exception):
+            marks.unmark(work)
         raise
-    mark.unlink()
+    marks.unmark(work)
 
 
-def clear_attempts(workspace: Workspace, arrival: int) -> None:
-    marks = workspace.private / "attempts" / str(arrival)
-    if marks.is_dir():
-        for mark in marks.iterdir():
-            mark.unlink()
-        marks.rmdir()
+def require_lives(marks: Marks, work: str) -> None:
+    if (died := marks.deaths(work)) >= ATTEMPTS:
+        raise TrainingError(f"The process died {died} times while working on it. Check its size and the memory limit.")
+
+
+class FileMarks:
+    """Use it under the workspace's ingest lock: a mark found then was left by a run that died."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.root = workspace.private / "attempts"
+
+    def deaths(self, work: str) -> int:
+        return len(self._files(work))
+
+    def mark(self, work: str) -> None:
+        (self.root / work).mkdir(parents=True, exist_ok=True)
+        (self.root / work / str(self.deaths(work))).touch()
+
+    def unmark(self, work: str) -> None:
+        (self.root / work / str(self.deaths(work) - 1)).unlink(missing_ok=True)
+
+    def clear(self, work: str) -> None:
+        if (self.root / work).is_dir():
+            for file in self._files(work):
+                file.unlink()
+            (self.root / work).rmdir()
+
+    def _files(self, work: str) -> list[Path]:
+        return list((self.root / work).glob("*"))

@@ -1,10 +1,11 @@
 """Drains the inbox in order. Any number of these may run on one store, and any may die at any point."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 from qtuning.errors import DataError, TrainingError
 from qtuning.operations import publishing
-from qtuning.operations.attempts import attempt, clear_attempts
+from qtuning.operations.attempts import FileMarks, Marks, attempt
 from qtuning.operations.gating import check_gate
 from qtuning.operations.inbox import Pending, pending
 from qtuning.operations.jobs import Job
@@ -15,12 +16,16 @@ from qtuning.store.schema import Learned, Step
 
 
 class Ingestion(Stages):
+    @cached_property
+    def marks(self) -> Marks:
+        return FileMarks(self.workspace)
+
     def drain(self, on_outcome: Callable[[Outcome], None] | None = None) -> list[Outcome]:
         """The caller holds the workspace's `ingest` lock."""
         outcomes = []
         while turn := self.take():
             if outcome := self._process(*turn):
-                clear_attempts(self.workspace, outcome.arrival)
+                self.marks.clear(str(outcome.arrival))
                 outcomes.append(outcome)
                 if on_outcome:
                     on_outcome(outcome)
@@ -43,7 +48,7 @@ class Ingestion(Stages):
             if item.arrival is None:
                 raise DataError("Its record in the inbox is damaged. Run `qtuning verify`.")
             job = Job.on(head, item.arrival)
-            with attempt(self.workspace, item.number):
+            with attempt(self.marks, str(item.number)):
                 training = self.learn(job)
                 step = self.evaluate(job, training, self.recheck(job, due_for_check(job)))
                 check_gate(self.workspace, job, step.scores.score)

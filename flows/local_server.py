@@ -1,4 +1,4 @@
-"""A Prefect API for a run that has none, on loopback, with a database that ends with it.
+"""A Prefect server on loopback, for a user who has none.
 
 Prefect's own temporary server shares one database among all of a user's runs, and outlives a parent that is killed.
 This one stops when the pipe from its parent closes, however the parent ends.
@@ -14,23 +14,27 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-_TURNED_OFF = (
+_OFF_FOR_SCRATCH = (
     "PREFECT_SERVER_UI_ENABLED",
     "PREFECT_SERVER_DATABASE_MIGRATE_ON_START",
-    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START",
 )
+RUNS_KEPT_SECONDS = 30 * 24 * 3600
 
 
 @contextmanager
-def scratch_server() -> Iterator[str]:
-    """Gives the API's URL at once. The socket already listens, so an early request waits for the server."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+def local_server(home: Path | None = None, port: int = 0) -> Iterator[str]:
+    """Gives the API's URL at once. The socket already listens, so an early request waits for the server.
+
+    With a `home` for its database it is a whole server, with schedules and the UI. Without one it is a scratch
+    server: an API whose database ends with it.
+    """
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         server = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(listener.fileno())],
+            [sys.executable, "-P", __file__, str(listener.fileno()), address, str(home or "")],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -39,19 +43,36 @@ def scratch_server() -> Iterator[str]:
             env={name: value for name, value in os.environ.items() if not _is_users_prefect(name)},
         )
     with server:
-        yield url
+        yield f"{address}/api"
 
 
 def _is_users_prefect(name: str) -> bool:
     return name.startswith("PREFECT_") and name != "PREFECT_SERVER_ANALYTICS_ENABLED"
 
 
-async def _serve(descriptor: int) -> None:
+def _settings(address: str, home: str, scratch: bool) -> dict[str, str]:
+    from platformdirs import user_cache_path
+
+    return {
+        "PREFECT_HOME": home,
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        # The API asks for no password, so the pages of other sites must not be able to call it.
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address,
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(user_cache_path("qtuning") / "prefect-ui"),
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "true",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": str(RUNS_KEPT_SECONDS),
+        **dict.fromkeys(_OFF_FOR_SCRATCH if scratch else (), "false"),
+    }
+
+
+async def _serve(descriptor: int, scratch: bool) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    await _make_database(Path("prefect.db"))
-    config = uvicorn.Config(create_app(ephemeral=True, final=True), log_level="critical")
+    if not Path("prefect.db").exists():
+        await _make_database(Path("prefect.db"))
+    config = uvicorn.Config(create_app(ephemeral=scratch, final=True), log_level="critical")
     await uvicorn.Server(config).serve([socket.socket(fileno=descriptor)])
 
 
@@ -80,12 +101,17 @@ def _copy_database(source: Path, target: Path) -> None:
     draft.replace(target)
 
 
-def _main(descriptor: int) -> None:
-    with tempfile.TemporaryDirectory(prefix="qtuning-prefect-", ignore_cleanup_errors=True) as home:
+def _main(descriptor: int, address: str, kept: str) -> None:
+    with (
+        nullcontext(kept)
+        if kept
+        else tempfile.TemporaryDirectory(prefix="qtuning-prefect-", ignore_cleanup_errors=True) as home
+    ):
+        Path(home).mkdir(parents=True, exist_ok=True)
         os.chdir(home)  # Prefect also reads settings from files in the working folder.
-        os.environ.update(dict.fromkeys(_TURNED_OFF, "false"), PREFECT_HOME=home)
+        os.environ.update(_settings(address, home, scratch=not kept))
         ended = threading.Event()
-        for work in (lambda: asyncio.run(_serve(descriptor)), sys.stdin.read):
+        for work in (lambda: asyncio.run(_serve(descriptor, scratch=not kept)), sys.stdin.read):
             threading.Thread(target=_run_then, args=[work, ended.set], daemon=True).start()
         ended.wait()
     os._exit(0)
@@ -99,4 +125,4 @@ def _run_then(work: Callable[[], object], then: Callable[[], None]) -> None:
 
 
 if __name__ == "__main__":
-    _main(int(sys.argv[1]))
+    _main(int(sys.argv[1]), *sys.argv[2:])

@@ -1,0 +1,175 @@
+"""The flows that deployments start. Their parameters are plain values, and never credentials.
+
+A tick that finds nothing to do ends before torch is imported.
+"""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any, ParamSpec
+
+from prefect import State, flow, get_run_logger
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed
+
+from qtuning.errors import QTuningError
+from qtuning.flows import events
+from qtuning.flows.liveness import RunMarks, live_siblings, pulse, take_turn
+from qtuning.flows.reporting import HELD, describe, final_state, listed
+from qtuning.flows.retrying import one_at_a_time, stage
+from qtuning.flows.workspaces import scratch_workspace
+from qtuning.operations import undoing
+from qtuning.operations.attempts import FileMarks, Marks
+from qtuning.operations.collecting import SETTLE_SECONDS, Collection
+from qtuning.operations.inbox import pending
+from qtuning.operations.sources import open_source
+from qtuning.operations.verifying import Inspection
+from qtuning.operations.workspace import Workspace
+from qtuning.records import Record
+from qtuning.results import Outcome
+
+P = ParamSpec("P")
+
+
+class Watched(Record):
+    """A folder or an s3:// URL, or a path in the git repository `repo`."""
+
+    location: str
+    repo: str | None = None
+    rev: str | None = None
+    settle: float = SETTLE_SECONDS
+
+
+def _explained(work: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
+    """A failure that we foresaw ends the run with its message, and no traceback."""
+
+    @wraps(work)
+    def run(*args: P.args, **kwargs: P.kwargs) -> State[Any]:
+        try:
+            with pulse():
+                return work(*args, **kwargs)
+        except QTuningError as error:
+            return Failed(message=str(error))
+
+    return run
+
+
+@flow(name="qtuning-ingest", persist_result=False, task_runner=one_at_a_time())
+@_explained
+def ingest(
+    store: str, source: Watched | None = None, trainer: str | None = None, machine: dict[str, Any] | None = None
+) -> State[Any]:
+    """Queues what is new in the source, and learns all that waits."""
+    if not take_turn():
+        return Completed(name="Skipped", message="One run is at work, and another waits for it.")
+    with scratch_workspace(store, machine) as workspace:
+        return _tick(workspace, source, RunMarks(workspace), trainer)
+
+
+@flow(name="qtuning-watch", persist_result=False, task_runner=one_at_a_time())
+@_explained
+def watch(workspace: str, source: Watched | None = None) -> State[Any]:
+    """Queues what is new in the source, and learns all that waits, in a workspace on this machine."""
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+    live_siblings()
+    opened = Workspace.open(Path(workspace))
+    with opened.locked("ingest"):
+        state = _tick(opened, source, FileMarks(opened), on_outcome=_print)
+    opened.update_view()
+    return state
+
+
+@flow(name="qtuning-train", persist_result=False)
+@_explained
+def train(store: str, revision: int, arrival: int, machine: dict[str, Any] | None = None) -> State[Any]:
+    """Trains one arrival on top of one revision, and leaves the result in the store. It publishes nothing."""
+    from qtuning.flows.remote import train_draft
+
+    with scratch_workspace(store, machine) as workspace:
+        draft = train_draft(workspace, revision, arrival)
+    return Completed(message="Trained.") if draft.training else Failed(name=HELD, message=draft.error)
+
+
+@flow(name="qtuning-rollback", flow_run_name="roll back to {revision}", persist_result=False)
+@_explained
+def rollback(store: str, revision: int | str, task: str | None = None, reason: str | None = None) -> State[Any]:
+    """Restores a revision, given by number or tag, for the stream or for one task. Undone arrivals are held."""
+    with scratch_workspace(store) as workspace:
+        target = workspace.at(revision)
+        plan = partial(undoing.plan_rollback, target=target, task=task)
+        change = undoing.carry_out(workspace, plan, None, reason, flow_run=flow_run.get_id())
+        for warning in (*change.warnings, *events.rolled_back(workspace.store.url, task, target.number, change)):
+            get_run_logger().warning("%s", warning)
+    heading = "Nothing to change" if change.revision is None else f"Revision {change.revision}"
+    return Completed(message=f"{heading}: {change.summary}.")
+
+
+@flow(name="qtuning-verify", flow_run_name="verify", persist_result=False)
+@_explained
+def verify(store: str) -> State[Any]:
+    """Checks the log and every object. Damage fails the run."""
+    with scratch_workspace(store) as workspace:
+        workspace.store.last_entry()
+        result = Inspection(workspace).result()
+    for damage in result.damaged:
+        get_run_logger().error("%s %s. Tasks: %s", damage.key, damage.problem, ", ".join(damage.tasks) or "none")
+    if result.ok:
+        return Completed(message=f"Revision {result.revision} and {result.objects} objects are intact: {result.hash}")
+    return Failed(name="Damaged", message=f"Damaged: {listed([damage.key for damage in result.damaged])}.")
+
+
+def _tick(
+    workspace: Workspace,
+    source: Watched | None,
+    marks: Marks,
+    trainer: str | None = None,
+    on_outcome: Callable[[Outcome], None] | None = None,
+) -> State[Any]:
+    problems = []
+    if source:
+        try:
+            problems = _collect(workspace, source, marks)
+        except QTuningError as error:  # What is in the inbox does not need the source.
+            problems = [str(error)]
+    if not _anything_waits(workspace):
+        return final_state([], problems)
+    from qtuning.flows.ingest import FlowIngestion
+    from qtuning.flows.remote import RemoteIngestion
+
+    ingestion = RemoteIngestion(workspace, trainer) if trainer else FlowIngestion(workspace)
+    ingestion.marks = marks
+    return final_state(ingestion.drain(on_outcome), problems)
+
+
+@stage(name="collect", task_run_name="look at the source")
+def _collect(workspace: Workspace, source: Watched, marks: Marks) -> list[str]:
+    workspace.head()
+    opened = open_source(source.location, source.repo, source.rev)
+    collected = Collection(workspace, opened, marks, source.settle).collect()
+    for verb, tasks in (("Queued", collected.queued), ("Still being copied", collected.unsettled)):
+        if tasks:
+            get_run_logger().info("%s: %s", verb, ", ".join(tasks))
+    for warning in collected.warnings:
+        get_run_logger().warning("%s", warning)
+    return collected.problems
+
+
+@stage(name="look", task_run_name="look at the inbox")
+def _anything_waits(workspace: Workspace) -> bool:
+    return any(pending(workspace.store, workspace.head()))
+
+
+def _print(outcome: Outcome) -> None:
+    for line in (describe(outcome), *(f"warning: {warning}" for warning in outcome.warnings)):
+        print(line if line.isprintable() else repr(line), file=sys.stderr, flush=True)
+
+
+def _end_with(parent: int) -> None:
+    """A `watch` that is killed cannot stop its tick, whose server has gone too. The store is safe at any point."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)

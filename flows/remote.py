@@ -1,0 +1,93 @@
+"""Training as a job of its own. The scheduler starts it and waits, and the result comes back through the store."""
+
+import time
+from uuid import UUID
+
+from prefect import get_client, get_run_logger
+from prefect.client.schemas import FlowRun, StateType
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound
+
+from qtuning.errors import DataError, QTuningError, TrainingError
+from qtuning.flows import liveness
+from qtuning.flows.ingest import FlowIngestion
+from qtuning.flows.liveness import RunMarks, crash_if_dead, find_runs
+from qtuning.flows.retrying import stage
+from qtuning.operations.attempts import attempt, require_lives
+from qtuning.operations.drafts import Draft, find_draft, save_draft
+from qtuning.operations.jobs import Job
+from qtuning.operations.workspace import Workspace
+from qtuning.store.schema import Training
+
+
+class RemoteIngestion(FlowIngestion):
+    def __init__(self, workspace: Workspace, trainer: str) -> None:
+        """`trainer` is the training job's deployment, as FLOW/NAME."""
+        super().__init__(workspace)
+        self.trainer = trainer
+
+    @stage(name="remote-train", task_run_name="wait for the job that trains {job.task}")
+    def learn(self, job: Job) -> Training:
+        marks, work = RunMarks(self.workspace), _work(job.arrival.number)
+        tag, ended = marks.tag(work), None
+        while not (draft := find_draft(self.workspace.store, job.revision.number, job.arrival.number)):
+            if ended and tag not in ended.tags:  # It did not die at work on the arrival, so another would fail alike.
+                cause = ended.state and (ended.state.message or ended.state.name)
+                raise QTuningError(f"The job that trains {job.task} did not finish, so it still waits. {cause}")
+            require_lives(marks, work)
+            ended = _wait_for(self._start(job))
+        return draft.result()
+
+    def _start(self, job: Job) -> UUID:
+        """A job that an earlier scheduler left running is taken over, not repeated."""
+        try:
+            deployment = get_client(sync_client=True).read_deployment_by_name(self.trainer).id
+        except ObjectNotFound as error:
+            raise QTuningError(f"There is no deployment {self.trainer}. Run `qtuning deploy` again.") from error
+        parameters = {"store": self.workspace.store.url, "revision": job.revision.number, "arrival": job.arrival.number}
+        unfinished = (StateType.SCHEDULED, StateType.PENDING, StateType.RUNNING)
+        for run in find_runs(*unfinished, deployment_id={"any_": [deployment]}):
+            if parameters.items() <= run.parameters.items():
+                return run.id
+        return run_deployment(deployment, parameters=parameters, flow_run_name=f"train {job.task}", timeout=0).id
+
+
+def train_draft(workspace: Workspace, revision: int, arrival: int) -> Draft:
+    """The job's side."""
+    job, draft = _read_job(workspace, revision, arrival)
+    if draft is None:
+        try:
+            with attempt(RunMarks(workspace), _work(arrival)):
+                draft = Draft(training=FlowIngestion(workspace).learn(job))
+        except (DataError, TrainingError) as error:
+            draft = Draft(error=str(error))
+        _hand_back(workspace, revision, arrival, draft)
+    return draft
+
+
+@stage(name="read", task_run_name="read arrival {arrival}")
+def _read_job(workspace: Workspace, revision: int, arrival: int) -> tuple[Job, Draft | None]:
+    store = workspace.store
+    job = Job.on(store.revision(revision), store.inbox.get(arrival))
+    workspace.remember(job.revision.entry)
+    return job, find_draft(store, revision, arrival)
+
+
+@stage(name="hand-back", task_run_name="hand back arrival {arrival}")
+def _hand_back(workspace: Workspace, revision: int, arrival: int, draft: Draft) -> None:
+    save_draft(workspace.store, revision, arrival, draft)
+
+
+def _wait_for(run_id: UUID) -> FlowRun:
+    """For as long as it takes a worker to claim it, and for as long as it then shows signs of life."""
+    get_run_logger().info("Waiting for the training job %s.", run_id)
+    while True:
+        run = get_client(sync_client=True).read_flow_run(run_id)
+        if run.state and run.state.is_final():
+            return run
+        if not crash_if_dead(run):
+            time.sleep(liveness.POLL_SECONDS)
+
+
+def _work(arrival: int) -> str:
+    return f"train-{arrival}"

@@ -1,0 +1,69 @@
+"""What a run shows in Prefect: its name, its log, an artifact and an event for each arrival, and its final state."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from prefect import State, get_client, get_run_logger
+from prefect.artifacts import create_markdown_artifact
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed
+
+from qtuning.flows import events
+from qtuning.results import Outcome
+
+HELD = "Held"
+"""The name of the failed state in which a run ends if it held an arrival."""
+NAMED = 3
+
+
+class Reporter:
+    def __init__(self, store: str) -> None:
+        self.store = store
+        self.tasks: list[str] = []
+
+    def began(self, task: str) -> None:
+        if task not in self.tasks:
+            self.tasks.append(task)
+            get_client(sync_client=True).set_flow_run_name(flow_run.get_id(), f"learn {listed(self.tasks)}")
+
+    def ended(self, outcome: Outcome) -> None:
+        """The revision is published by now, so a server that fails here does not stop the next arrival."""
+        logger = get_run_logger()
+        (logger.warning if outcome.kind == "hold" else logger.info)("%s", describe(outcome))
+        for warning in (*outcome.warnings, *events.ended(self.store, outcome)):
+            logger.warning("%s", warning)
+        try:
+            key, title = f"qtuning-{events.stream_id(self.store)}", f"Revision {outcome.revision}"
+            create_markdown_artifact(_artifact(outcome), key=key, description=title)
+        except Exception as error:
+            logger.warning("The artifact of revision %s was not saved: %r", outcome.revision, error)
+
+
+def final_state(outcomes: Sequence[Outcome], problems: Sequence[str] = ()) -> State[Any]:
+    learned, held = ([outcome.task for outcome in outcomes if outcome.kind == kind] for kind in ("learn", "hold"))
+    sentences = [f"{verb} {listed(tasks)}." for verb, tasks in (("Learned", learned), ("Held", held)) if tasks]
+    message = " ".join([*sentences, *problems]) or "Nothing waits."
+    if problems:
+        return Failed(message=message)
+    return Failed(name=HELD, message=message) if held else Completed(message=message)
+
+
+def describe(outcome: Outcome) -> str:
+    if outcome.kind == "hold":
+        return f"revision {outcome.revision}: {outcome.task} is held. {outcome.reason}"
+    return f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task].score:.3f}"
+
+
+def listed(tasks: Sequence[str]) -> str:
+    return ", ".join(tasks[:NAMED]) + (f" and {len(tasks) - NAMED} more" if tasks[NAMED:] else "")
+
+
+def _artifact(outcome: Outcome) -> str:
+    """A reason or a refused name is the user's text, so it goes in a code block, where it cannot be markup."""
+    lines = [f"# Revision {outcome.revision}", "", textwrap.indent(describe(outcome), "    "), ""]
+    if outcome.scores:
+        lines += ["| task | score | |", "|---|---|---|"]
+        for task, logged in outcome.scores.items():
+            lines.append(f"| `{task}` | {logged.score:.3f} | {'carried forward' * logged.carried} |")
+    return "\n".join(lines)
