@@ -19,10 +19,13 @@ def _own_prefect_home(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def s3_endpoint():
-    """moto's server, unless `make test-seaweedfs` names another."""
-    if endpoint := os.environ.get("QTUNING_TEST_S3"):
-        yield endpoint
+def s3_endpoint(tmp_path_factory):
+    """moto's server, except under `make test-seaweedfs`."""
+    if os.environ.get("QTUNING_TEST_S3") == "seaweedfs":
+        from tests.seaweedfs import seaweedfs
+
+        with seaweedfs(tmp_path_factory.mktemp("weed"), "testing", "testing-secret") as endpoint:
+            yield endpoint
         return
     from moto.server import ThreadedMotoServer
 

@@ -1,0 +1,21 @@
+"""The main job on real parts: the pretrained model, Prefect and DVC."""
+
+import re
+
+from qtuning import Stream
+from tests.streams import cli
+
+
+def test_the_demo_learns_the_samples_and_forgets_nothing(tmp_path):
+    run = cli("demo", tmp_path / "demo")
+    assert run.code == 0, run.err
+    assert re.search(r"card_issues( +\d\.\d{3}){6}\n", run.out) and "lost or stolen" in run.out
+    assert [line.startswith("revision") for line in run.err.splitlines()] == [True] * 6
+    assert run.err.count("De-Q") == 3
+
+    stream = Stream(tmp_path / "demo")
+    evaluation = stream.evaluate()
+    assert len(evaluation.tasks) == 6 and evaluation.average >= 0.95 and evaluation.backward_transfer == 0
+    texts = ["My card has still not come", "how do I activate it"]
+    assert stream.predict("card_issues", texts) == stream.predict("card_issues", texts, at=1)
+    assert len({entry.flow_run for entry in stream.log() if entry.kind == "learn"} - {None}) == 1
