@@ -2,9 +2,9 @@
 
 import hashlib
 import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import sleep
 
 from qtuning.errors import DataError, InputError, ModelError, TrainingError
 from qtuning.operations.attempts import Marks, attempt
@@ -63,7 +63,7 @@ class Collection:
 
     def _settled(self, drops: list[Drop]) -> list[Drop]:
         """Looks twice, since the source's clock may not be ours and a copy may keep the old file's times."""
-        time.sleep(self.settle)
+        sleep(self.settle)
         written = self.source.being_written([file for drop in drops for file in drop.files])
         now = set(find_drops(self.source.files()))
         settled = [drop for drop in drops if drop in now and written.isdisjoint(drop.files)]
