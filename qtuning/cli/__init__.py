@@ -1,6 +1,7 @@
 """The command line. Results go to stdout; progress, warnings and errors go to stderr."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from qtuning.errors import InputError, QTuningError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
 
-_PANELS = {
+_PANELS: dict[str, list[Callable[..., None]]] = {
     "Start": [demo.demo, starting.init, starting.clone, starting.config],
     "Learn": [learning.check, learning.add, learning.ingest],
     "Schedule": [scheduling.watch, scheduling.deploy],

@@ -8,7 +8,7 @@ import typer
 
 from qtuning.cli.arguments import Json, Label, Set, SkipBadRows, Target, Task, Text, TextPair, open_stream
 from qtuning.cli.terminal import complain, figure, note, print_json, print_table, progress_bar, say, warn
-from qtuning.errors import NotFoundError
+from qtuning.errors import NotFoundError, StoreError
 from qtuning.operations.transfer import average
 from qtuning.operations.workspace import Workspace
 from qtuning.results import Outcome
@@ -45,7 +45,7 @@ def check(
     from qtuning.operations import checking
 
     state = None
-    with suppress(NotFoundError):
+    with suppress(NotFoundError, StoreError):  # A workspace only lends its model and settings.
         state = Workspace.open(context.obj).head().state
     report = checking.check(state, source, options)
     warn(report.warnings)
@@ -57,7 +57,9 @@ def check(
     splits = report.splits.values()
     labels = sorted({name for split in splits for name in split.labels})
     counts = [(name, *(split.labels.get(name, 0) for split in splits)) for name in labels]
-    print_table(("label" if labels else "", *report.splits), [*counts, ("(all rows)", *(split.rows for split in splits))])
+    print_table(
+        ("label" if labels else "", *report.splits), [*counts, ("(all rows)", *(split.rows for split in splits))]
+    )
 
 
 def add(

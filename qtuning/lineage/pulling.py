@@ -13,7 +13,7 @@ from pathlib import Path
 
 from qtuning.errors import StoreUnavailableError
 from qtuning.lineage import files
-from qtuning.store.objects import write_whole
+from qtuning.store.local import write_whole
 from qtuning.store.schema import Data
 
 

@@ -1,13 +1,13 @@
 """Writes the log as a DVC pipeline: a stage for every step that was ever published, undone ones too."""
 
-import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
 from qtuning.lineage import files
-from qtuning.store.objects import Ref, write_whole
+from qtuning.store.local import read_note, write_note, write_whole
+from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
 from qtuning.store.store import Store
@@ -47,7 +47,7 @@ def step_id(ref: Ref | None) -> str:
 
 def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
     """Reads only the entries that `index_file` does not cover yet."""
-    index = _read_index(index_file) if (root / "dvc.lock").exists() and (root / STEPS).is_dir() else None
+    index = read_note(index_file) if (root / "dvc.lock").exists() and (root / STEPS).is_dir() else None
     if index and index["revision"] == head:
         return
     index = index or {"revision": -1, "steps": {}, "stages": {}}
@@ -64,7 +64,7 @@ def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
     write_whole(root / f"{STEPS}.json", files.document({"steps": index["steps"]}))
     write_whole(root / "dvc.yaml", PIPELINE.encode())
     write_whole(root / "dvc.lock", files.document({"schema": "2.0", "stages": index["stages"]}))
-    write_whole(index_file, json.dumps({**index, "revision": head}).encode())
+    write_note(index_file, {**index, "revision": head})
 
 
 def _write_step(root: Path, ref: Ref, step: Step) -> dict[str, Any]:
@@ -85,13 +85,6 @@ def _write_step(root: Path, ref: Ref, step: Step) -> dict[str, Any]:
         "deps": files.tracked(deps),
         "outs": files.tracked({f"{STEPS}/{name}/{path}": out for path, out in outs.items()}),
     }
-
-
-def _read_index(path: Path) -> dict[str, Any] | None:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError):
-        return None
 
 
 def _write_once(path: Path, data: bytes) -> None:

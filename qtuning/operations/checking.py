@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from qtuning.backbones.pinning import DEFAULT_MODEL, count_cut, pin_model
+from qtuning.backbones.pinning import DEFAULT_MODEL, check_kind, count_cut, pin_model
 from qtuning.errors import ModelError
 from qtuning.settings import Settings
 from qtuning.store.schema import State
@@ -13,10 +13,12 @@ from qtuning.tasks.reading import read_task
 
 
 def check(state: State | None, source: Any, options: ReadOptions) -> TaskReport:
-    """With a stream's model and settings, or else with the defaults. The rows are checked even with no model at hand."""
+    """With a stream's model and settings, or else the defaults. A model's objection is only a warning here."""
     settings = state.settings if state else Settings()
     task = read_task(source, options, seed=settings.seed)
     try:
+        if state:
+            check_kind(state.model, task.kind)
         return check_task(task, partial(count_cut, state.model if state else pin_model(DEFAULT_MODEL), settings))
     except ModelError as error:
         report = check_task(task)

@@ -53,7 +53,7 @@ class Forgetting:
             learned[str(old.arrival)] = new = learned_by(*link, head.number + 1)
             if head.tasks[old.task] == old:
                 live[old.task] = new
-        checks = {name: new and Check(score=new.score, revision=new.revision) for name, new in live.items()}
+        checks = {name: Check(score=new.score, revision=new.revision) if new else None for name, new in live.items()}
         changes = {
             **tip_at(*link),
             "learned": head.learned.with_changes(learned),

@@ -56,7 +56,7 @@ def hold(workspace: Workspace, base: Revision, item: Pending, reason: str, flow_
         return Proposal("hold", state, f"held arrival {item.number}", item.task)
 
     revision = commit(workspace, propose, flow_run=flow_run)
-    return revision and _outcome(revision, item, reason=reason)
+    return _outcome(revision, item, reason=reason) if revision else None
 
 
 def _still_due(base: Revision, head: Revision, item: Pending) -> bool:

@@ -17,7 +17,8 @@ from qtuning.operations.workspace import Workspace
 from qtuning.records import Scores
 from qtuning.results import Replay
 from qtuning.store.encoding import parse
-from qtuning.store.objects import Ref, write_whole
+from qtuning.store.local import write_whole
+from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
 from qtuning.tasks.parquet import from_parquet

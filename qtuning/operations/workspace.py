@@ -17,7 +17,8 @@ from qtuning.lineage.view import write_view
 from qtuning.settings import Machine
 from qtuning.settings.keys import changed
 from qtuning.store.backend import open_backend
-from qtuning.store.objects import Ref, write_whole
+from qtuning.store.local import read_note, write_note, write_whole
+from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Entry
 from qtuning.store.store import Store
@@ -94,16 +95,13 @@ class Workspace:
         return self.store.revision(head.tags[name].revision)
 
     def seen(self) -> tuple[int, str] | None:
-        try:
-            number, digest = (self.private / "head").read_text().split()
-            return int(number), digest
-        except (OSError, ValueError):
-            return None
+        note = read_note(self.private / "head")
+        return (note["revision"], note["hash"]) if note else None
 
     def remember(self, entry: Entry) -> None:
         # A workspace that cannot be written to can still read its stream.
         with suppress(OSError):
-            write_whole(self.private / "head", f"{entry.number} {entry.hash}\n".encode())
+            write_note(self.private / "head", {"revision": entry.number, "hash": entry.hash})
 
     def backbone(self, revision: Revision) -> Backbone:
         """Loaded once: the model and the settings that it reads are the same at every revision."""
@@ -131,7 +129,7 @@ class Workspace:
     def update_view(self) -> None:
         """Brings the DVC view up to the head."""
         with self.locked("view"):
-            write_view(self.root, self.store, self.head().number, self.private / "view.json")
+            write_view(self.root, self.store, self.head().number, self.private / "view")
 
     @contextmanager
     def locked(self, purpose: str) -> Iterator[None]:

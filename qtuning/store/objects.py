@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from qtuning.errors import DamagedStoreError, StoreError
 from qtuning.records import Record
 from qtuning.store.backend import Backend
 from qtuning.store.encoding import R, canonical, parse, sha256
+from qtuning.store.local import write_whole
 from qtuning.store.writing import claim
 
 OBJECTS = "files/md5/"
@@ -74,14 +74,3 @@ class Objects:
         if self.cache:
             with suppress(OSError):
                 write_whole(self.cache / ref.sha256, data)
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Writes a local file so that another process sees the old bytes or the new ones."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

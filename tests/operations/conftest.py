@@ -1,22 +1,39 @@
+import pyarrow as pa
 import pytest
 
-from qtuning.operations.stepping import Stages
+from qtuning.operations import stepping
 from qtuning.tasks.parquet import from_parquet
 from tests.streams import new_stream, teach
 
+RESULTS = {}
+
+
+def remembered(function):
+    """Training is a pure function, and these tests ask for the same few results hundreds of times."""
+
+    def call(backbone, *arguments, **options):
+        key = (function, backbone.pin, *(str(a.to_pydict()) if isinstance(a, pa.Table) else a for a in arguments))
+        if key not in RESULTS:
+            RESULTS[key] = function(backbone, *arguments, **options)
+        return RESULTS[key]
+
+    return call
+
 
 @pytest.fixture
-def without_dvc(monkeypatch):
-    """Reads an arrival's rows straight from the store, for tests that learn many times and are not about DVC."""
+def shortcuts(monkeypatch):
+    """For tests that learn many times: rows come straight from the store, and no training is done twice."""
 
     def pull(self, job):
         return {split: from_parquet(self.objects.get(ref)) for split, ref in job.data.splits.items()}
 
-    monkeypatch.setattr(Stages, "pull", pull)
+    monkeypatch.setattr(stepping.Stages, "pull", pull)
+    for name in ("train", "untuned_score"):
+        monkeypatch.setattr(stepping, name, remembered(getattr(stepping, name)))
 
 
 @pytest.fixture
-def stream(tmp_path, without_dvc):
+def stream(tmp_path, shortcuts):
     return new_stream(tmp_path / "workspace")
 
 

@@ -135,7 +135,7 @@ def test_a_damaged_cache_heals(abc, tmp_path):
     expected = abc.evaluate()
     for path in (tmp_path / "workspace/.qtuning").rglob("*"):
         if path.is_file():
-            path.write_bytes(b"\xff damaged")
+            path.write_bytes(path.read_bytes()[:-3] + b"x" + path.read_bytes()[-2:])
     healed = Stream(tmp_path / "workspace")
     assert healed.evaluate() == expected
     assert teach(healed, "d")[0].kind == "learn"
@@ -172,7 +172,7 @@ def interrupted(by):
     ],
     ids=["tag", "rollback of one task", "config", "rollback", "forget", "discard", "ingest"],
 )
-def test_the_loser_of_a_race_trains_again_only_if_it_must(store_url, tmp_path, without_dvc, rival, trained, tasks):
+def test_the_loser_of_a_race_trains_again_only_if_it_must(store_url, tmp_path, shortcuts, rival, trained, tasks):
     stream = new_stream(tmp_path / "one", store_url)
     teach(stream, "a", "b")
     stream.add("c", rows())

@@ -79,7 +79,7 @@ def test_past_the_budget_the_longest_unchecked_are_run_and_the_rest_carried(stre
     assert not any(logged.carried for logged in teach(stream, "f")[0].scores.values())
 
 
-def test_test_rows_have_no_say_in_training(tmp_path, without_dvc):
+def test_test_rows_have_no_say_in_training(tmp_path, shortcuts):
     snapshots = set()
     for seed in (1, 2):
         stream = new_stream(tmp_path / str(seed))

@@ -31,7 +31,7 @@ class Model:
         self.history.append(learned)
 
 
-def test_any_history_matches_the_model(tmp_path_factory, without_dvc):
+def test_any_history_matches_the_model(tmp_path_factory, shortcuts):
     queues = {}
 
     class Histories(RuleBasedStateMachine):
