@@ -25,7 +25,7 @@ def model_card(manifest: Manifest, step: Provenance, labels: Sequence[str], pair
         "## Scores",
         f"On the task's {scores.rows} test rows, when it was learned.",
         _block(measures),
-        *(["Training warned:", _block(("-", text) for text in step.training.warnings)] * bool(step.training.warnings)),
+        *(_block([("warning:", text)]) for text in step.training.warnings),
         "## Lineage",
         "The prompt was trained on top of the stream's earlier prompts, so their data has shaped it too.",
         _block(_lineage(manifest, step)),

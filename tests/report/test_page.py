@@ -1,0 +1,165 @@
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from qtuning.records import Influence
+from qtuning.report import facts as facts_module
+from qtuning.report.facts import gather
+from qtuning.report.page import render
+from qtuning.results import LoggedScore
+from tests.browser import MARKUP, chromium, visit
+from tests.streams import cli, drain, new_stream, rows, teach
+
+
+@pytest.fixture(scope="module")
+def stream(tmp_path_factory):
+    """1-4 learn a, b, c, d; 5 tag; 6 rollback to 3; 7 hold e; 8 forget b."""
+    stream = new_stream(tmp_path_factory.mktemp("report") / "history", evaluation__budget=9)
+    marked = {
+        split: [row | {"label": row["label"].replace("animal", MARKUP)} for row in table.to_pylist()]
+        for split, table in rows().items()
+    }
+    stream.add("a", marked)
+    teach(stream, "b", "c", "d")
+    stream.tag("release")
+    stream.rollback(3, reason=MARKUP)
+    stream.add("e", {"train": rows()["train"], "test": marked["test"]}, settings={"gate.min_score": 1})
+    drain(stream)
+    stream.forget("b")
+    return stream
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def opened(browser, stream, tmp_path_factory):
+    path = tmp_path_factory.mktemp("page") / "report.html"
+    stream.report(path)
+    return visit(browser, path.as_uri())
+
+
+def titles(page, selector):
+    return page.locator(f"{selector} > title").all_text_contents()
+
+
+def test_it_fetches_nothing_and_users_text_stays_text(opened):
+    page = opened.page
+    assert (opened.requests, opened.errors) == ([page.url], [])
+    assert page.locator("script, img").count() == 0
+    assert MARKUP in page.locator("#task-a .confusion .label").all_inner_texts()
+    assert MARKUP in page.locator("#timeline").inner_text()
+
+
+def test_the_timeline_marks_each_kind_and_points_a_rollback_at_its_target(opened, stream):
+    page, marks = opened.page, opened.page.locator("#timeline circle").all()
+    assert [mark.get_attribute("class").removeprefix("mark ") for mark in marks] == [
+        *("init", "learn", "learn undone", "learn undone", "learn undone"),
+        *("tag", "rollback", "hold", "forget"),
+    ]
+    ends = page.locator(".arc").evaluate("arc => [0, arc.getTotalLength()].map(at => arc.getPointAtLength(at).x)")
+    assert ends == pytest.approx([float(marks[number].get_attribute("cx")) for number in (6, 3)], abs=0.1)
+    assert "release" in page.locator("#timeline text.tag").text_content()
+    assert stream.status().held_reasons["e"] in page.locator("#timeline").inner_text()
+    assert page.locator("#held li b").all_inner_texts() == ["d", "e"]
+
+
+def test_the_heat_map_is_the_log_s_score_matrix(opened, stream):
+    trained = {(1, "a"), (2, "b"), (3, "c"), (4, "d"), (8, "c")}
+    expected = [
+        f"{task} at revision {entry.revision}: {logged.score:.3f}, "
+        + ("trained" if (entry.revision, task) in trained else "carried" if logged.carried else "run")
+        for entry in stream.log(scores=True)
+        for task, logged in entry.scores.items()
+    ]
+    assert sorted(titles(opened.page, "#scores .row g")) == sorted(expected)
+    assert {line.rpartition(" ")[2] for line in expected if "revision 4" in line} == {"trained", "carried", "run"}
+    assert [text[0] for text in opened.page.locator("#scores .gone").all_text_contents()] == ["b", "d"]
+
+
+def test_the_queue_shows_its_rows_and_what_each_de_q_kept(opened, stream):
+    sizes = [f"Revision {number}: {stream.show(number).queue.rows} rows" for number in range(9)]
+    assert titles(opened.page, "#queue rect.rows") == sizes
+    kept = [f"{stream.show(number).steps[0].eviction.variance_kept:.1%}" for number in (3, 4)]
+    assert [title.rpartition(" ")[2] for title in titles(opened.page, "#queue circle")] == kept
+
+
+def test_a_task_shows_the_weights_confusion_and_lineage_of_the_step_that_answers(opened, stream):
+    page, (step,) = opened.page, stream.show(task="c").steps
+    cells = page.locator("#weights tr").last.locator("td")
+    assert cells.locator("span").all_inner_texts() == ["a", "its own"]
+    assert cells.locator("b").all_inner_texts() == [f"{i.weight:.2f}" for i in step.training.influences]
+    counts = page.locator("#task-c .confusion tr:has(.label) td").all_inner_texts()
+    assert counts == [str(count or "·") for row in step.scores.confusion for count in row]
+    lineage = page.locator("#task-c .lineage").inner_text()
+    assert all(part in lineage for part in (step.step, "on top of a", step.data["train"][:16], step.snapshot[:16]))
+
+
+def test_at_70_tasks_no_names_overlap_and_nothing_leaves_the_page(browser, stream, tmp_path):
+    small = gather(stream._workspace)
+    names = [f"task_{number}_{'long_' * (number % 11)}name" for number in range(70)]
+    task, column = small.tasks[-1], small.columns[3]
+    columns = [
+        replace(
+            column,
+            entry=column.entry.model_copy(update={"revision": number}),
+            scores={name: LoggedScore(score=number / 70, carried=True) for name in names[:number]},
+        )
+        for number in range(71)
+    ]
+    labels = tuple(f"label {number}" for number in range(40))
+    many = {"labels": labels, "confusion": tuple(tuple(range(row, row + 40)) for row in range(40))}
+    leaning = {"influences": tuple(Influence(source=name, weight=1.1) for name in names[:10])}
+    changes = {
+        "scores": task.step.scores.model_copy(update=many),
+        "training": task.step.training.model_copy(update=leaning),
+    }
+    tasks = [replace(task, step=task.step.model_copy(update={"task": name, **changes})) for name in names]
+    status = small.status.model_copy(update={"tasks": names})
+    large = replace(small, status=status, log=[c.entry for c in columns], columns=columns, tasks=tasks)
+    (path := tmp_path / "report.html").write_text(render(large), encoding="utf-8")
+    page = visit(browser, path.as_uri()).page
+
+    boxes = page.locator("#scores .row .name").evaluate_all(
+        "all => all.map(name => name.getBBox()).map(box => [box.x, box.y, box.height])"
+    )
+    assert len(boxes) == 70
+    assert all(x >= 0 and height >= 10 for x, _, height in boxes)
+    assert all(y + height <= below + 1 for (_, y, height), (_, below, _) in pairwise(boxes))
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    body = page.locator(f"#task-{names[69]}")
+    assert not body.is_visible()
+    page.locator("#weights a").last.click()
+    assert body.locator(".mistakes tr").nth(1).inner_text().split("\t") == ["77", "label 38", "label 39"]
+
+
+def test_a_long_history_charts_its_end_and_lists_all_of_it(stream, monkeypatch):
+    monkeypatch.setattr(facts_module, "CHARTED", 4)
+    facts = gather(stream._workspace)
+    assert [column.entry.revision for column in facts.columns] == [5, 6, 7, 8]
+    page = render(facts)
+    assert "The charts start at revision 5." in page
+    assert "Every revision (9)" in page
+
+
+def test_a_stream_with_no_task_has_a_report(tmp_path, monkeypatch):
+    new_stream(tmp_path / "new")
+    monkeypatch.chdir(tmp_path)
+    assert cli("-C", "new", "report", "--json").json == {"path": "report.html", "revision": 0}
+    assert "No task answers" in (tmp_path / "report.html").read_text("utf-8")
+    refused = cli("-C", "new", "report", "-o", "new")
+    assert (refused.code, "is a folder" in refused.err) == (2, True)
+
+
+def test_it_needs_no_torch(stream, tmp_path):
+    script = "import sys, qtuning; qtuning.Stream(sys.argv[1]).report(sys.argv[2]); print(*sys.modules)"
+    arguments = [sys.executable, "-c", script, stream._workspace.root, tmp_path / "made" / "report.html"]
+    modules = subprocess.run(arguments, check=True, capture_output=True, text=True).stdout.split()
+    assert "jinja2" in modules
+    assert not {"torch", "prefect", "dvc", "fastapi"} & set(modules)
