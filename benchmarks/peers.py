@@ -16,6 +16,7 @@ from transformers import AutoModel, AutoTokenizer
 from benchmarks.learners import Learned
 from benchmarks.streams import Task
 from qtuning.backbones.batching import length_sorted_batches
+from qtuning.backbones.head import Text, crop
 from qtuning.backbones.pinning import token_limit
 from qtuning.learning.loop import rate_factor
 from qtuning.learning.metrics import score_labels
@@ -38,8 +39,8 @@ RATES = {"peft-prompt": 0.01, "peft-prefix": 0.03, "lora": 0.003, "setfit": 2e-5
 class Embedder:
     """Logistic regression, C = 20, on the normalised mean of the last layer, with or without a PEFT adapter.
 
-    An adapter gets what our prompts get: as many steps, the same schedule and precision, length-sorted batches for
-    prediction, and a head that is fitted before the steps and after them.
+    An adapter gets what our prompts get: as many steps, the same schedule, crops and precision, length-sorted
+    batches for prediction, and a head that is fitted before the steps and after them.
     """
 
     backbone: Backbone
@@ -59,7 +60,8 @@ class Embedder:
 
     def learn(self, task: Task) -> Learned:
         rows, labels = self.encode(task.train), task.train["label"].to_pylist()
-        trained = self._tune(rows, labels, steps_for(self.backbone, task, self.settings)) if self.adapter else 0
+        steps, paired = steps_for(self.backbone, task, self.settings), "text_pair" in task.train.column_names
+        trained = self._tune(rows, labels, steps, paired) if self.adapter else 0
         head = self._head(rows, labels)
         numbers = trained + head.coef_.size + head.intercept_.size
 
@@ -91,7 +93,7 @@ class Embedder:
     def _head(self, rows: list[dict[str, list[int]]], labels: list[str]) -> LogisticRegression:
         return LogisticRegression(C=20, max_iter=1000).fit(self.embed(rows), labels)
 
-    def _tune(self, rows: list[dict[str, list[int]]], labels: list[str], steps: int) -> int:
+    def _tune(self, rows: list[dict[str, list[int]]], labels: list[str], steps: int, paired: bool) -> int:
         """Trains a new adapter in place of the last task's. Returns how many numbers it has."""
         if isinstance(self.model, peft.PeftModel) and self.adapter == "lora":
             self.bare = self.model.unload()
@@ -113,7 +115,7 @@ class Embedder:
         for _ in range(steps):
             batch = next(batches)
             with self.backbone.training():
-                pooled = self._pool([rows[row] for row in batch])
+                pooled = self._pool([rows[row] if paired else _cropped(rows[row]) for row in batch])
             optimiser.zero_grad()
             cross_entropy(linear(pooled, weight, bias), truth[batch]).backward()
             optimiser.step()
@@ -163,6 +165,11 @@ class SetFit:
 
         numbers = sum(parameter.numel() for parameter in model.model_body.parameters()) + model.model_head.coef_.size
         return Learned(scores, numbers, 4 * numbers, lasts=False)
+
+
+def _cropped(row: dict[str, list[int]]) -> dict[str, list[int]]:
+    ids = crop(Text(row["input_ids"], [], None)).ids
+    return {name: values[: len(ids)] for name, values in row.items()} | {"input_ids": ids}
 
 
 def steps_for(backbone: Backbone, task: Task, settings: Settings) -> int:

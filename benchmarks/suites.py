@@ -40,6 +40,7 @@ ABLATIONS = (
     ),
     *("no-retention", "no-rescale", "fifo", "random", "queue-5", "length-5", "length-20"),
 )
+T5_VARIANTS = ("default", "paper", "per-task", "progressive-50", "no-steps")
 MAIN = (("unlike", 20), ("lifelong70", 20), ("cl15", 20), ("short", 20), ("short", 200))
 RELATED = tuple((stream, rows) for stream in ("sentiment", "emotion", "banking") for rows in (5, 20))
 ABLATED = (("unlike", 20), ("cl15", 20), ("banking", 5))
@@ -55,7 +56,7 @@ SUITES = {
     "related": grid(RELATED, ("default", "per-task", "frozen")),
     "baselines": grid(MAIN, BASELINES),
     "ablations": grid(ABLATED, ("default", *ABLATIONS)),
-    "t5": grid([("short", 20)], ("default", "paper", "per-task", "progressive-50", "no-steps")),
+    "t5": grid([("short", 20)], T5_VARIANTS),
     "peer-rates": grid(
         [("unlike", 20), ("emotion", 20)],
         [f"{name}@{rate}" for name, rates in TRIED_RATES.items() for rate in rates],

@@ -100,7 +100,7 @@ class Head:
     def vary(self, examples: Sequence[Text]) -> Sequence[Text]:
         """Long texts are cropped, and one label's words join the batch."""
         words = [self.label_rows[int(torch.randint(len(self.labels), ()))]] if self.label_rows else []
-        return [*map(_crop, examples), *words]
+        return [*map(crop, examples), *words]
 
     def parameters(self) -> list[Tensor]:
         return [self.weight, self.bias]
@@ -168,7 +168,7 @@ def label_text(label: str) -> str:
     return re.sub(r"_+|(?<=[a-z])(?=[A-Z])", " ", label).strip()
 
 
-def _crop(text: Text) -> Text:
+def crop(text: Text) -> Text:
     """Keeps the special token at each end. A pair's label may rest on any part of it, so it stays whole."""
     if text.paired or len(text.ids) <= CROP_TOKENS:
         return text

@@ -1,0 +1,164 @@
+"""Writes the tables of docs/benchmarks.md, and its plot, from the files in benchmarks/results.
+
+python -m benchmarks.report
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import fmean, median, stdev
+from typing import Any
+
+from benchmarks.accuracy import RESULTS, read_results
+from benchmarks.suites import ABLATED, ABLATIONS, BASELINES, MAIN, PEERS, RELATED, T5_VARIANTS, Cell
+from benchmarks.variants import VARIANTS
+from qtuning.operations.transfer import backward_transfer, forward_transfer
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+NOT_RUN = "not run"
+SPEED_TITLES = {"peft-prefix": "PEFT prefix tuning", "frozen": "Bare backbone"}
+
+Results = dict[Cell, dict[str, Any]]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def runs(results: Results, stream: str, rows: int, variant: str) -> dict[int, dict[str, Any]]:
+    """By order."""
+    wanted = Cell(stream, rows, variant, 0)
+    return {cell.order: record for cell, record in results.items() if cell._replace(order=0) == wanted}
+
+
+def mean_score(record: dict[str, Any]) -> float:
+    return fmean(record["final"].values())
+
+
+def points(shares: Sequence[float], sign: str = "") -> str:
+    """The mean in percentage points, with the standard deviation over orders if there are several."""
+    if not shares:
+        return NOT_RUN
+    return f"{100 * fmean(shares):{sign}.1f}" + (f" ± {100 * stdev(shares):.1f}" if len(shares) > 1 else "")
+
+
+def scores(results: Results, streams: Sequence[tuple[str, int]], variants: Sequence[str]) -> str:
+    """Rows and columns with no result at all are named below the table."""
+    cells = {(v, s): points(list(map(mean_score, runs(results, *s, v).values()))) for v in variants for s in streams}
+    kept = [v for v in variants if any(cells[v, s] != NOT_RUN for s in streams)]
+    columns = [s for s in streams if any(cells[v, s] != NOT_RUN for v in variants)]
+    missing = [VARIANTS[v].title for v in variants if v not in kept]
+    missing += [f"{stream} at {rows} rows" for stream, rows in streams if (stream, rows) not in columns and kept]
+    header = ["Accuracy, %", *(f"{stream}, {rows}" for stream, rows in columns)]
+    text = table(header, [[VARIANTS[v].title, *(cells[v, s] for s in columns)] for v in kept]) if kept else ""
+    return (text + (f"\n\nNot run: {'; '.join(missing)}." if missing else "")).strip()
+
+
+def related(results: Results) -> str:
+    lines = []
+    for stream, rows in RELATED:
+        queue, alone = (runs(results, stream, rows, variant) for variant in ("default", "per-task"))
+        orders = queue.keys() & alone.keys()
+        sides = [points([mean_score(side[order]) for order in orders]) for side in (queue, alone)]
+        gain = points([mean_score(queue[order]) - mean_score(alone[order]) for order in orders], "+")
+        lines.append([f"{stream}, {rows}", *sides, gain])
+    return table(["Accuracy, %", "Queue", "A prompt per task", "Gain"], lines)
+
+
+def by_task(results: Results, stream: str) -> str:
+    found = {v: list(records.values()) for v in ("default", *PEERS) if (records := runs(results, stream, 20, v))}
+    names = sorted({name for records in found.values() for name in records[0]["final"]})
+    lines = [[name, *(points([r["final"][name] for r in records]) for records in found.values())] for name in names]
+    return table(["Accuracy, %", *(VARIANTS[variant].title for variant in found)], lines)
+
+
+def measures(results: Results, stream: str) -> str:
+    lines, frozen = [], runs(results, stream, 20, "frozen")
+    for variant in ("default", *BASELINES, *PEERS):
+        if not (records := runs(results, stream, 20, variant)):
+            continue
+        first = {o: dict(zip(r["final"], r["when_learned"], strict=True)) for o, r in records.items()}
+        some = next(iter(records.values()))
+        lines.append(
+            [
+                VARIANTS[variant].title,
+                points([record["macro_f1"] for record in records.values()]),
+                points([backward_transfer(first[order], record["final"]) for order, record in records.items()], "+"),
+                points([forward_transfer(first[o], frozen[o]["final"]) for o in records if o in frozen], "+"),
+                f"{4 * some['trained_numbers'] / 1e3:,.0f}",
+                f"{some['stored_bytes'] / 1e3:,.0f}",
+                f"{fmean(record['seconds_per_task'] for record in records.values()):.1f}",
+                f"{some['peak_gpu_bytes'] / 1e6:,.0f}" if some["peak_gpu_bytes"] else "on CPU",
+            ]
+        )
+    header = ["Macro-F1", "Backward", "Forward", "Trained kB", "Stored kB", "Seconds", "Peak GPU MB"]
+    return table([stream, *header], lines)
+
+
+def drift(results: Results) -> str:
+    """Tasks differ in difficulty, so drift is read from the gain over frozen embeddings on the same task."""
+    ours, frozen = (runs(results, "lifelong70", 20, variant) for variant in ("default", "frozen"))
+    gains = [
+        [score - frozen[order]["final"][name] for name, score in ours[order]["final"].items()]
+        for order in ours.keys() & frozen.keys()
+    ]
+    starts = range(0, 70, 10)
+    line = [points([fmean(one[start : start + 10]) for one in gains], "+") for start in starts]
+    return table(["Tasks", *(f"{start + 1}-{start + 10}" for start in starts)], [["Gain, points", *line]])
+
+
+def speed(path: Path) -> str:
+    seconds = json.loads(path.read_text())["seconds"]
+    medians = {name: {work: median(times) for work, times in spent.items()} for name, spent in seconds.items()}
+    lines = []
+    for name, spent in medians.items():
+        cells = [f"{time:.2f} s ({time / medians['default'][work]:.2f}x)" for work, time in spent.items()]
+        lines.append([SPEED_TITLES.get(name) or VARIANTS[name].title, *cells])
+    return table(["Time, and its ratio to ours", "Training", "Prediction"], lines)
+
+
+def growth(path: Path, plot: Path) -> str:
+    from matplotlib.figure import Figure
+
+    measured = json.loads(path.read_text())["points"]
+    units = {"training": ("Training, s", 1), "prediction": ("Prediction, s", 1), "peak_bytes": ("Peak MB", 1e6)}
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
+    for axes, (key, (title, unit)) in zip(figure.subplots(1, 3), units.items(), strict=True):
+        for variant in dict.fromkeys(point["variant"] for point in measured):
+            line = [(point["task"], point[key] / unit) for point in measured if point["variant"] == variant]
+            axes.plot(*zip(*line, strict=True), marker="o", label=VARIANTS[variant].title.strip("*"))
+        axes.set(title=title, xlabel="Place in the stream", ylim=(0, None))
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(plot, dpi=90)
+    lines = [
+        [VARIANTS[p["variant"]].title, str(p["task"]), *(f"{p[key] / unit:.4g}" for key, (_, unit) in units.items())]
+        for p in measured
+    ]
+    return table(["", "Task", *(title for title, _ in units.values())], lines)
+
+
+def blocks(results: Results) -> dict[str, Callable[[], str]]:
+    return {
+        "peers": lambda: scores(results, MAIN, ("default", "no-steps", *PEERS)),
+        "unlike": lambda: by_task(results, "unlike"),
+        "baselines": lambda: scores(results, MAIN, ("default", *BASELINES)),
+        "measures": lambda: measures(results, "unlike") + "\n\n" + measures(results, "lifelong70"),
+        "drift": lambda: drift(results),
+        "related": lambda: related(results),
+        "ablations": lambda: scores(results, ABLATED, ("default", *ABLATIONS)),
+        "t5": lambda: scores(read_results(RESULTS / "t5-small.jsonl"), [("short", 20)], T5_VARIANTS),
+        "speed": lambda: speed(RESULTS / "speed-peers-cpu.json"),
+        "growth": lambda: growth(RESULTS / "speed-growth-cpu.json", PAGE.with_name("growth.png")),
+    }
+
+
+def main() -> None:
+    makers = blocks(read_results(RESULTS / "minilm.jsonl"))
+    marked = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    PAGE.write_text(marked.sub(lambda found: f"{found[1]}{makers[found[2]]()}\n{found[3]}", PAGE.read_text()))
+
+
+if __name__ == "__main__":
+    main()
