@@ -28,7 +28,7 @@ class Axis:
 
     @property
     def step(self) -> float:
-        return min(90, (WIDTH - MARGIN - 10) / (self.last - self.first + 1))
+        return min(130, (WIDTH - MARGIN - 10) / (self.last - self.first + 1))
 
     @property
     def roomy(self) -> bool:

@@ -102,10 +102,11 @@ class Follower:
 
     def _advance(self) -> None:
         old, latest = self.served, self.workspace.head()
-        if latest.number == old.head.number and old.whole:
-            return
-        if latest.number < old.head.number:
-            raise DamagedStoreError(f"The log now ends at revision {latest.number}. Run `qtuning verify`.")
+        if latest.entry == old.head.revision.entry:
+            if old.whole:
+                return
+        elif latest.number <= old.head.number:  # A workspace that cannot be written to remembers no head.
+            raise DamagedStoreError(f"The log no longer holds revision {old.head.number}. Run `qtuning verify`.")
         head = Loaded(latest)
         current = self._resolve(head, self.at)
         self.served = Served(head, current, self._make_ready(current, old.tasks))

@@ -147,3 +147,6 @@ def test_it_writes_nothing_to_the_store_and_does_without_a_cache_on_disk(serve, 
     server.poll()
     assert server.predict(("a", TEXT), revision=4).json() == answer_of(stream, "a", 4)
     assert server.http.get("/healthz").json()["status"] == "ok"
+    (Path(stream.status().store) / "log" / "00000005.json").unlink()
+    server.poll()
+    assert server.http.get("/healthz").json()["store"] == "damaged"

@@ -45,8 +45,11 @@ def test_a_port_that_is_taken_is_a_plain_error(original):
     assert (run.code, "Choose another --host or --port" in run.err) == (1, True)
 
 
-def test_a_real_process_serves_without_prefect_or_dvc_and_stops_cleanly(stream, tmp_path):
-    script = "import sys; sys.modules.update(prefect=None, dvc=None); from qtuning.cli import main; main()"
+def test_a_real_process_predicts_and_serves_without_prefect_or_dvc_and_stops_cleanly(stream, tmp_path):
+    script = (
+        "import sys; sys.modules.update(prefect=None, dvc=None); import qtuning.cli;"
+        "qtuning.Stream(sys.argv[2]).predict('a', ['five']); qtuning.cli.main()"
+    )
     command = [sys.executable, "-c", script, "-C", tmp_path / "writer", "serve", "--port", "0"]
     environment = os.environ | {"QTUNING_TOKEN": "secret"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
