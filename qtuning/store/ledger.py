@@ -5,7 +5,6 @@ new last chunk, merged into those before it until each chunk is more than twice 
 requests to read, and a change rewrites O(log n) keys on average.
 """
 
-import json
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -33,7 +32,9 @@ class Ledger(Mapping[str, R]):
         self.kind = kind
 
     def __getitem__(self, key: str) -> R:
-        return parse(self.kind, self._fields[key], "The stream's state")
+        if (fields := self._find(key)) is None:
+            raise KeyError(key)
+        return parse(self.kind, fields, "The stream's state")
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
@@ -42,7 +43,7 @@ class Ledger(Mapping[str, R]):
         return len(self._fields)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._fields
+        return isinstance(key, str) and self._find(key) is not None
 
     def with_changes(self, changes: Mapping[str, R | None]) -> Chunks:
         """Stores the changes, and returns the chunks of the changed map. None removes a key."""
@@ -51,17 +52,24 @@ class Ledger(Mapping[str, R]):
         older = list(self.chunks)
         fields = {key: value and value.model_dump(mode="json") for key, value in changes.items()}
         while older and (older[-1].keys < SMALL or older[-1].keys <= 2 * len(fields)):
-            fields = self._read(older.pop()) | fields
+            fields = {**self.objects.parsed(older.pop().object), **fields}
         if not older:
             fields = _present(fields)
         return (*older, Chunk(object=self.objects.put(canonical(fields)), keys=len(fields))) if fields else ()
 
     @cached_property
-    def _fields(self) -> dict[str, Any]:
-        return _present({key: value for chunk in self.chunks for key, value in self._read(chunk).items()})
+    def _layers(self) -> list[Mapping[str, Any]]:
+        return [self.objects.parsed(chunk.object) for chunk in self.chunks]
 
-    def _read(self, chunk: Chunk) -> dict[str, Any]:
-        return dict(json.loads(self.objects.get(chunk.object)))
+    @cached_property
+    def _fields(self) -> dict[str, Any]:
+        return _present({key: value for layer in self._layers for key, value in layer.items()})
+
+    def _find(self, key: str) -> Any:
+        for layer in reversed(self._layers):
+            if key in layer:
+                return layer[key]
+        return None
 
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:

@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from qtuning.errors import DamagedStoreError, StoreError
 from qtuning.records import Record
@@ -43,6 +46,7 @@ class Objects:
     def __init__(self, backend: Backend, cache: Path | None = None) -> None:
         self.backend = backend
         self.cache = cache
+        self.parsed = lru_cache(64)(self._parsed)
 
     def put(self, data: bytes) -> Ref:
         """Returns once the store holds exactly these bytes. A damaged copy that was there is healed."""
@@ -68,6 +72,10 @@ class Objects:
 
     def load(self, ref: Ref, kind: type[R]) -> R:
         return parse(kind, json.loads(self.get(ref)), ref.key)
+
+    def _parsed(self, ref: Ref) -> Mapping[str, Any]:
+        """A JSON object. The latest few stay in memory, since neighbouring revisions share most of theirs."""
+        return dict(json.loads(self.get(ref)))
 
     def _keep(self, ref: Ref, data: bytes) -> None:
         """The cache only saves time, so a disk that is full or read-only does without it."""
