@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import get_client, get_run_logger
@@ -25,10 +26,14 @@ START_SECONDS = 300.0
 POLL_SECONDS = 2.0
 
 
+def this_run() -> UUID:
+    return UUID(flow_run.get_id())
+
+
 @contextmanager
 def pulse() -> Iterator[None]:
     """Keeps the time in a label of the current flow run."""
-    run, ended = flow_run.get_id(), threading.Event()
+    run, ended = this_run(), threading.Event()
 
     def beat() -> None:
         while not ended.wait(BEAT_SECONDS):
@@ -62,7 +67,7 @@ def find_runs(*states: StateType, **conditions: Any) -> list[FlowRun]:
 
 def live_siblings() -> list[FlowRun]:
     """The runs of this deployment that began before this one, and are alive. The dead ones are marked as crashed."""
-    me = get_client(sync_client=True).read_flow_run(flow_run.get_id())
+    me = get_client(sync_client=True).read_flow_run(this_run())
     if me.deployment_id is None:
         return []
     runs = find_runs(StateType.RUNNING, deployment_id={"any_": [me.deployment_id]})
@@ -105,6 +110,6 @@ class RunMarks:
         """The revision that answered the work has done that."""
 
     def _retag(self, *marks: str) -> None:
-        client, run = get_client(sync_client=True), flow_run.get_id()
+        client, run = get_client(sync_client=True), this_run()
         others = [tag for tag in client.read_flow_run(run).tags if not tag.startswith("qtuning:")]
         client.update_flow_run(run, tags=[*others, *marks])

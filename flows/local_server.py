@@ -39,7 +39,7 @@ def local_server(home: Path | None = None, port: int = 0) -> Iterator[str]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
-            start_new_session=True,
+            process_group=0,  # Ctrl-C is for the parent, which still needs the server to end its run.
             env={name: value for name, value in os.environ.items() if not _is_users_prefect(name)},
         )
     with server:

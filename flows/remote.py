@@ -1,6 +1,7 @@
 """Training as a job of its own. The scheduler starts it and waits, and the result comes back through the store."""
 
 import time
+from typing import cast
 from uuid import UUID
 
 from prefect import get_client, get_run_logger
@@ -49,7 +50,8 @@ class RemoteIngestion(FlowIngestion):
         for run in find_runs(*unfinished, deployment_id={"any_": [deployment]}):
             if parameters.items() <= run.parameters.items():
                 return run.id
-        return run_deployment(deployment, parameters=parameters, flow_run_name=f"train {job.task}", timeout=0).id
+        started = run_deployment(deployment, parameters=parameters, flow_run_name=f"train {job.task}", timeout=0)
+        return cast(FlowRun, started).id
 
 
 def train_draft(workspace: Workspace, revision: int, arrival: int) -> Draft:

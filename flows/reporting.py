@@ -6,10 +6,10 @@ from typing import Any
 
 from prefect import State, get_client, get_run_logger
 from prefect.artifacts import create_markdown_artifact
-from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from qtuning.flows import events
+from qtuning.flows.liveness import this_run
 from qtuning.results import Outcome
 
 HELD = "Held"
@@ -25,7 +25,7 @@ class Reporter:
     def began(self, task: str) -> None:
         if task not in self.tasks:
             self.tasks.append(task)
-            get_client(sync_client=True).set_flow_run_name(flow_run.get_id(), f"learn {listed(self.tasks)}")
+            get_client(sync_client=True).set_flow_run_name(this_run(), f"learn {listed(self.tasks)}")
 
     def ended(self, outcome: Outcome) -> None:
         """The revision is published by now, so a server that fails here does not stop the next arrival."""

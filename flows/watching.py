@@ -43,8 +43,8 @@ def watch(
     on_failure: Callable[[str], None],
 ) -> None:
     """Returns after SIGTERM or Ctrl-C. `on_ready` is given the address of Prefect's UI."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Until the runner handles it.
     location = _check(workspace, source)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Until the runner handles it.
     name = f"{deployment_name(workspace.store.url)}-{sha256(f'{workspace.root} {location}'.encode())[:6]}"
     parameters = {"workspace": str(workspace.root), "source": source and source.model_dump()}
     triggers = [on_arrival(workspace.store.url)]
@@ -57,7 +57,7 @@ def watch(
         async with get_client() as client:
             await client.create_flow_run_from_deployment(served)
         on_ready(address)
-        tending = asyncio.create_task(_tend(served, poll, on_failure))
+        tending = asyncio.create_task(_tend(runner, served, poll, on_failure))
         await runner.start()
         tending.cancel()
 
@@ -80,7 +80,7 @@ def drop_late_ticks(deployment: UUID) -> None:
                 client.delete_flow_run(run.id)
 
 
-async def _tend(deployment: UUID, poll: float, on_failure: Callable[[str], None]) -> None:
+async def _tend(runner: Runner, deployment: UUID, poll: float, on_failure: Callable[[str], None]) -> None:
     since = datetime.now(UTC)
     while True:
         with suppress(httpx.HTTPError):
@@ -90,7 +90,8 @@ async def _tend(deployment: UUID, poll: float, on_failure: Callable[[str], None]
             for run in sorted(runs, key=lambda run: str(run.end_time)):
                 if run.end_time and run.end_time > since and run.state and run.state.name != HELD:
                     since = run.end_time
-                    on_failure(run.state.message or f"The run {run.name} failed.")
+                    if not runner.stopping:
+                        on_failure(run.state.message or f"The run {run.name} failed.")
         await asyncio.sleep(poll)
 
 

@@ -19,9 +19,8 @@ from qtuning.settings.keys import changed, parse_assignments, require_scope
 from qtuning.settings.scope import Scope
 
 if TYPE_CHECKING:
-    from prefect.schedules import Schedule
-
     from qtuning.flows.deployed import Watched
+    from qtuning.flows.deploying import Schedule
 
 Source = Annotated[
     str | None,
