@@ -32,10 +32,9 @@ def repository(tmp_path, monkeypatch):
     put(folder, "tasks/large/train.csv", task_csv(1))
     put(folder, "tasks/small.csv", task_csv(2))
     git(folder, "init", "--initial-branch", "main")
-    with Repo.init(str(folder)) as dvc:
-        with dvc.config.edit() as config:
-            config["remote"]["data"] = {"url": str(tmp_path / "remote")}
-            config["core"]["remote"] = "data"
+    with Repo.init(str(folder)) as dvc, dvc.config.edit() as config:
+        config["remote"]["data"] = {"url": str(tmp_path / "remote")}
+        config["core"]["remote"] = "data"
     with Repo(str(folder)) as dvc:
         dvc.add(str(folder / "tasks/large"))
         dvc.push()

@@ -1,0 +1,79 @@
+"""Real servers, workers and clusters. These take minutes."""
+
+import pytest
+
+from qtuning.flows.liveness import PULSE
+from tests.flows.drops import ONE_LABEL, put, task_csv
+from tests.flows.processes import eventually, kill_tree
+from tests.flows.server import events_of, new_pool, runs_of
+from tests.streams import cli, new_stream, rows, teach
+
+pytestmark = pytest.mark.slow
+
+
+def test_two_pools_learn_a_bucket_although_the_training_worker_is_killed(api, bucket, processes, tmp_path):
+    stream = new_stream(tmp_path / "workspace", f"{bucket}/store", train__steps=100)
+    cpu, gpu = new_pool(api), new_pool(api)
+    for name, data in (("a-first", task_csv(1)), ("b-broken", ONE_LABEL), ("c-second", task_csv(2))):
+        put(f"{bucket}/drop", f"{name}.csv", data)
+
+    def start_worker(name, pool):
+        return processes.start(name, "prefect", "worker", "start", "--pool", pool, PREFECT_WORKER_QUERY_SECONDS="3")
+
+    start_worker("scheduler", cpu)
+    trainer = start_worker("trainer", gpu)
+    deployed = cli(
+        *("-C", tmp_path / "workspace", "deploy", "--pool", cpu, "--gpu-pool", gpu, "--json"),
+        *("--source", f"{bucket}/drop", "--every", "45s", "--settle", "1s"),
+        *("--job-variable", f"working_dir={tmp_path / 'scheduler'}"),
+        *("--gpu-job-variable", f"working_dir={tmp_path / 'trainer'}"),
+    )
+    ingest, train, _, verify = (deployment["id"] for deployment in deployed.json)
+
+    def at_work():
+        return [run for run in runs_of(train, "RUNNING") if any(tag.startswith("qtuning:") for tag in run.tags)]
+
+    (killed,) = eventually(at_work, 600)
+    kill_tree(trainer)
+    assert stream.status().tasks == []
+    start_worker("trainer", gpu)
+
+    (held,) = eventually(lambda: runs_of(ingest, "FAILED"), 900, pause=2)
+    assert (held.name, held.state.name) == ("learn a-first, b-broken, c-second", "Held")
+    assert PULSE in held.labels
+    log = stream.log()[1:]
+    assert [(entry.kind, entry.task) for entry in log] == [
+        ("learn", "a-first"),
+        ("hold", "b-broken"),
+        ("learn", "c-second"),
+    ]
+    assert {entry.flow_run for entry in log} == {str(held.id)}
+    assert (stream.status().held, stream.status().pending) == (["b-broken"], [])
+    assert stream.verify().ok
+
+    assert [run.id for run in runs_of(train, "CRASHED")] == [killed.id]
+    assert sorted(run.name for run in runs_of(train, "COMPLETED")) == ["train a-first", "train c-second"]
+    assert killed.parameters == {"store": f"{bucket}/store", "revision": 0, "arrival": 1, "machine": {}}
+    names = eventually(lambda: [event["event"] for event in events_of(api, f"{bucket}/store")][2:])
+    assert names == ["qtuning.task.learned"]
+
+    api.pause_deployment(ingest)
+    api.create_flow_run_from_deployment(verify)
+    (checked,) = eventually(lambda: runs_of(verify, "COMPLETED", "FAILED", "CRASHED"), pause=2)
+    assert checked.state.is_completed()
+    assert stream.status().revision == 3
+
+
+def test_earlier_tasks_are_scored_on_a_dask_cluster(api, tmp_path, monkeypatch):
+    from distributed import Client, LocalCluster
+
+    stream = new_stream(tmp_path)
+    before = teach(stream, "first", "second", "third")[-1].scores
+    stream.add("fourth", rows())
+    with LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster, Client(cluster) as dask:
+        monkeypatch.setenv("QTUNING_TASK_RUNNER", f"dask={cluster.scheduler_address}")
+        (outcome,) = stream.ingest()
+        executed = dask.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert sum(executed.values()) == 3
+    assert all(executed.values())
+    assert {name: outcome.scores[name] for name in before} == before
