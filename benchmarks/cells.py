@@ -1,6 +1,7 @@
 """One cell of a table: one variant on one stream in one order."""
 
 import functools
+import sys
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,6 +57,7 @@ def run_cell(cell: Cell, bench: Bench) -> dict[str, Any]:
         first += [one.scores(task.held_out) for one, task in zip(new, group, strict=True)]
         learned += [one if one.lasts else None for one in new]
         last = new[-1]
+        print(*cell, f"{len(first)}/{len(tasks)} {first[-1].score:.3f}", file=sys.stderr, flush=True)
     final = [
         one.scores(task.held_out) if one else scores for one, task, scores in zip(learned, tasks, first, strict=True)
     ]

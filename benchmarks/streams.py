@@ -23,7 +23,8 @@ STREAMS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 """For each stream, its folder and the parts of names that select its tasks."""
 
-VALIDATION_ROWS = 300
+HELD_OUT_ROWS = 200
+"""A task is scored on a fixed sample of at most this many rows. lifelong70's tasks have no more."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ def read_task(folder: Path, rows_per_class: int, seed: int, split: str) -> Task:
         counts[row["label"]] += 1
         (drawn if counts[row["label"]] <= rows_per_class else spare).append(row)
     path = folder / f"{split}.jsonl"
-    held_out = _read_rows(path) if split == "test" or path.exists() else spare[:VALIDATION_ROWS]
+    held_out = _read_rows(path) if split == "test" or path.exists() else spare
+    held_out = random.Random(0).sample(held_out, min(len(held_out), HELD_OUT_ROWS))
     return Task(folder.name, pa.Table.from_pylist(drawn), pa.Table.from_pylist(held_out))
 
 

@@ -18,7 +18,7 @@ from qtuning.backbones import hooks
 from qtuning.backbones.batching import length_sorted_batches
 from qtuning.backbones.devices import training_precision
 from qtuning.backbones.head import Head, Text, blank_head
-from qtuning.backbones.packed import Grid, JointPlan, MixedPlan, PromptPlan, SharedPlan
+from qtuning.backbones.packed import Grid, JointPlan, PromptPlan, SharedPlan, TextByTextPlan
 from qtuning.backbones.pinning import first_position, token_limit
 from qtuning.backbones.tokenizing import load_tokenizer
 from qtuning.learning.metrics import label_answer
@@ -99,7 +99,8 @@ class Encoder:
 
         `prompts` has one for each text: all prepared, or all the same `Prompt`. `noise` is input dropout.
         """
-        grid = Grid([len(text.ids) for text in texts], self.device)
+        lengths = [len(text.ids) for text in texts]
+        grid = Grid(lengths, self.device)
         plan: hooks.Plan
         if self.attention == "joint":
             plan, rows = JointPlan(prompts, grid), torch.cat([prompt.rows for prompt in prompts])
@@ -107,8 +108,8 @@ class Encoder:
             plan, rows = SharedPlan(prompts[0], grid), prompts[0].rows
         else:
             # SDPA's fused kernel wins once the scores within a text outnumber those on the prompt.
-            shared = all(prompt is prompts[0] for prompt in prompts) and grid.real.shape[1] < len(prompts[0])
-            plan = SharedPlan(prompts[0], grid) if shared else MixedPlan(prompts, grid)
+            shared = all(prompt is prompts[0] for prompt in prompts) and max(lengths) < len(prompts[0])
+            plan = SharedPlan(prompts[0], grid) if shared else TextByTextPlan(prompts, lengths)
             rows = torch.empty(0, self.width, device=self.device)
         states = torch.cat(self._run(plan, rows, texts, noise))[:, len(rows) :].float()
         membership = (

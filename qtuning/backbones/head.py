@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # Tuned on validation rows with the default model.
 RECIPE = Recipe(
-    steps=32,
+    steps=16,
     rate=0.1,
     prefix_rate=0.03,
     mlp_rate=1e-3,

@@ -100,48 +100,40 @@ class SharedPlan:
         return torch.baddbmm(from_text, weights[..., :rows], v_rows).transpose(0, 1)
 
 
-class MixedPlan:
-    """Isolated texts, each behind a cached prompt of its own, through SDPA. The sequence holds no prompt rows."""
+class TextByTextPlan:
+    """Isolated texts, each behind a cached prompt of its own. An SDPA call for each costs less than padding them."""
 
-    def __init__(self, prompts: Sequence[CachedPrompt], grid: Grid) -> None:
+    def __init__(self, prompts: Sequence[CachedPrompt], lengths: list[int]) -> None:
         self.prompts = prompts
-        self.grid = grid
-        prompt_grid, self.parts = _parts(prompts, grid)
-        self.rows = prompt_grid.real.shape[1]
-        self.gates = _stacked_gates(prompts)
-        # Under this mask all of a text's tokens see the same places, so the first stands for them all.
-        self.bias = attention_bias("isolated", self.parts, self.rows)[:, :, :1]
+        self.lengths = lengths
+        self.biases = [
+            None if prompt.gates is None else pad(prompt.gates, (0, length))[:, None, :, None]
+            for prompt, length in zip(prompts, lengths, strict=True)
+        ]
 
     def enter(self, layer: int, states: Tensor) -> Tensor:
         return states
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        keys = self._behind([prompt.keys[layer] for prompt in self.prompts], key)
-        values = self._behind([prompt.values[layer] for prompt in self.prompts], value)
-        gates = None if self.gates is None else self.gates[layer]
-        bias = add_gates(self.bias, gates, self.parts[:, self.rows, None]).to(query.dtype)
-        queries = self.grid.spread(_by_token(query)).transpose(1, 2)
-        output = scaled_dot_product_attention(queries, keys, values, attn_mask=bias, scale=scaling)
-        return self.grid.pack(output.transpose(1, 2))[None]
-
-    def _behind(self, prompts: Sequence[Tensor], tokens: Tensor) -> Tensor:
-        """[texts, heads, rows + longest, head width]: each text's keys or values behind those of its prompt."""
-        texts = self.grid.spread(_by_token(tokens)).transpose(1, 2)
-        both = texts.new_empty(*texts.shape[:2], self.parts.shape[1], texts.shape[3])
-        both[:, :, self.rows :] = texts
-        for text, prompt in enumerate(prompts):
-            both[text, :, : prompt.shape[1]] = prompt
-            both[text, :, prompt.shape[1] : self.rows] = 0
-        return both
+        texts, outputs = (part.split(self.lengths, dim=2) for part in (query, key, value)), []
+        for prompt, bias, q, k, v in zip(self.prompts, self.biases, *texts, strict=True):
+            keys = torch.cat([prompt.keys[layer, None], k], dim=2)
+            values = torch.cat([prompt.values[layer, None], v], dim=2)
+            mask = None if bias is None else bias[layer].to(q.dtype)
+            outputs.append(scaled_dot_product_attention(q, keys, values, attn_mask=mask, scale=scaling).transpose(1, 2))
+        return torch.cat(outputs, dim=1)
 
 
 class JointPlan:
     """The prompt's rows see the text, so each text brings its own copy of them."""
 
     def __init__(self, prompts: Sequence[Prompt], grid: Grid) -> None:
-        prompt_grid, self.parts = _parts(prompts, grid)
-        self.grids = (prompt_grid, grid)
-        self.gates = _stacked_gates(prompts)
+        rows = Grid([len(prompt) for prompt in prompts], grid.real.device)
+        self.grids = (rows, grid)
+        self.parts = torch.cat([torch.where(rows.real, PROMPT, PADDING), torch.where(grid.real, INPUT, PADDING)], dim=1)
+        gates = [prompt.gates.movedim(2, 0) for prompt in prompts if prompt.gates is not None]
+        self.gates = pad_sequence(gates).permute(2, 1, 3, 0).contiguous() if gates else None
+        """[layers, texts, heads, rows]. A stream has gates on all of its prompts or on none."""
         self.bias = attention_bias("joint", self.parts)
 
     def enter(self, layer: int, states: Tensor) -> Tensor:
@@ -158,18 +150,6 @@ class JointPlan:
         parts = _by_token(packed).split([len(grid.places) for grid in self.grids])
         spread = [grid.spread(part) for grid, part in zip(self.grids, parts, strict=True)]
         return torch.cat(spread, dim=1).transpose(1, 2)
-
-
-def _parts(prompts: Sequence[Prompt | CachedPrompt], grid: Grid) -> tuple[Grid, Tensor]:
-    """The grid of the prompts, and what each place of [prompt, text] is."""
-    rows = Grid([len(prompt) for prompt in prompts], grid.real.device)
-    return rows, torch.cat([torch.where(rows.real, PROMPT, PADDING), torch.where(grid.real, INPUT, PADDING)], dim=1)
-
-
-def _stacked_gates(prompts: Sequence[Prompt | CachedPrompt]) -> Tensor | None:
-    """[layers, texts, heads, rows]. A stream has gates on all of its prompts or on none."""
-    gates = [prompt.gates.movedim(2, 0) for prompt in prompts if prompt.gates is not None]
-    return pad_sequence(gates).permute(2, 1, 3, 0).contiguous() if gates else None
 
 
 def _deepen(prompt: Prompt, layer: int, states: Tensor) -> Tensor:

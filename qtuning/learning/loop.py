@@ -13,7 +13,7 @@ from qtuning.learning.retention import Retention
 from qtuning.learning.sampling import Sampler, shuffled_rows
 from qtuning.learning.stopping import BestStep
 
-RETENTION_PERIOD = 4
+RETENTION_PERIOD = 8
 """Retention needs passes of its own, so it runs every so many steps, with that many times its weight."""
 VALIDATIONS = 3
 
