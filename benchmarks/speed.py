@@ -37,7 +37,7 @@ from qtuning.settings import Machine
 MEASURED_TASK = 12
 """Of lifelong70: five labels, short texts."""
 GROWTH_STEPS = 8
-PLACES = {"default": (1, 11, 40, 70), "progressive": (1, 11, 40, 70), "progressive-20": (1, 5, 11)}
+PLACES = {"default": (11, 70), "progressive": (11, 40, 70), "progressive-20": (2, 11)}
 
 
 def timed(work: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
@@ -49,8 +49,8 @@ def timed(work: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
 
 
 def memories(learner: Queue, tasks: list[Task]) -> list[bytes | None]:
-    """The memory before each task. Cost depends only on its shape, so each gets one step on a few rows."""
-    quick = learner.settings.train.model_copy(update={"steps": 1})
+    """The memory before each task. Cost depends only on its shape, so each gets no steps and a few rows."""
+    quick = learner.settings.train.model_copy(update={"steps": 0})
     filler = replace(learner, settings=learner.settings.model_copy(update={"train": quick}))
     before = [filler.memory]
     for task in tasks:
