@@ -30,7 +30,7 @@ test-install: .venv/installed-dev
 
 # Needs `weed` on the PATH. conda-forge has it as `seaweedfs`.
 test-seaweedfs: .venv/installed-dev
-	QTUNING_TEST_S3=seaweedfs $(BIN)/pytest tests/store tests/lineage tests/operations/test_faults.py -k "not death"
+	QTUNING_TEST_S3=seaweedfs $(BIN)/pytest tests/store tests/lineage tests/operations -k "s3 or fresh_clone"
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

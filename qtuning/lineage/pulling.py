@@ -22,7 +22,7 @@ def pull(store_url: str, data: Data) -> dict[str, bytes]:
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     from dvc.repo import Repo
 
-    with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch, _quiet():
+    with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch, quiet_dvc():
         root = Path(scratch)
         write_whole(root / ".dvc/config", files.config(store_url, site_cache_dir=str(root / ".dvc/site")))
         write_whole(root / "data.dvc", files.pointer(data.splits))
@@ -36,7 +36,7 @@ def pull(store_url: str, data: Data) -> dict[str, bytes]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_dvc() -> Iterator[None]:
     """DVC's progress bars follow the level of its loggers."""
     loggers = [logging.getLogger(name) for name in ("dvc", "dvc_data", "dvc_objects")]
     levels = [logger.level for logger in loggers]

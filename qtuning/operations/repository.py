@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from qtuning.errors import InputError
-from qtuning.lineage.pulling import _quiet
+from qtuning.lineage.pulling import quiet_dvc
 from qtuning.operations.sources import File, SourceError
 
 GIT_SECONDS = 120
@@ -84,7 +84,7 @@ class Repository:
     @contextmanager
     def _explained(self, advice: str) -> Iterator[None]:
         try:
-            with _quiet():
+            with quiet_dvc():
                 yield
         except SourceError:
             raise

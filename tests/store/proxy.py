@@ -20,10 +20,9 @@ def faulty_proxy(endpoint, fault):
             told = fault(self.command, self.path)
             if told in CODES:
                 return self.reply(told, [], f"<Error><Code>{CODES[told]}</Code></Error>".encode())
-            left_out = {"expect", "if-none-match"} if told == "ignore conditions" else {"expect"}
             upstream = HTTPConnection(endpoint.removeprefix("http://"))
             upstream.request(
-                self.command, self.path, body, {k: v for k, v in self.headers.items() if k.lower() not in left_out}
+                self.command, self.path, body, {k: v for k, v in self.headers.items() if k.lower() != "expect"}
             )
             answer = upstream.getresponse()
             content = answer.read()
@@ -31,6 +30,8 @@ def faulty_proxy(endpoint, fault):
             if told == "lose the reply":
                 self.close_connection = True
                 return None
+            if told == "ignore conditions" and answer.status == 412:
+                return self.reply(200, [], b"")
             return self.reply(answer.status, answer.getheaders(), content)
 
         def reply(self, status, headers, content):
