@@ -1,5 +1,6 @@
 """serve and export."""
 
+import gc
 import logging
 import os
 import signal
@@ -30,8 +31,6 @@ def serve(
     access = Access.on(host, os.environ.get(TOKEN_VARIABLE, ""), allow_anonymous)
     workspace = Workspace.open(context.obj)
     workspace.at(at)
-    # uvicorn finishes the requests under way and then raises the signal again.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with listen(host, port) as listener, suppress(KeyboardInterrupt):
         from qtuning.serving.app import make_app
         from qtuning.serving.following import Follower, log
@@ -41,6 +40,9 @@ def serve(
         log.setLevel(logging.INFO)
         follower = Follower(workspace, at, max_prompts)
         server = make_server(make_app(Service(follower, max_waiting), access))
+        gc.freeze()  # Else each full collection walks all of torch and transformers, and every request waits.
+        # uvicorn finishes the requests under way, and then raises the signal again.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         say(f"Serving revision {follower.served.current.number} at {url_of(listener)}")
         server.run([listener])
 

@@ -57,8 +57,8 @@ def _peft_usage(step: Provenance, paired: bool) -> list[str]:
     if step.kind == "text":
         framing = "The input is the text, behind the model's begin token." if decoder else "The input is the text."
     elif decoder:
-        texts = "the text, a newline, the second text" if paired else "the text"
-        framing = f"The input is the tokens of {texts} and `{json.dumps(ANSWER_MARKER)}`, each tokenised on its own."
+        rest = "a newline, the second text and " * paired + f"`{json.dumps(ANSWER_MARKER)}`"
+        framing = f"The input is the text's encoding, then {rest}, tokenised apart and with no special tokens."
     else:
         framing = "The input is the tokenizer's own encoding of the text" + " and the second text" * paired + "."
     if step.kind == "classification":

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import peft
+import pyarrow as pa
 import pytest
 import torch
 from huggingface_hub import ModelCard
@@ -115,7 +116,7 @@ def test_a_full_disk_leaves_the_folder_ready_for_another_try(workspace, tmp_path
         ("llama", {"prompt__gates": False}, peft.AutoPeftModelForCausalLM),
     ],
 )
-def test_peft_alone_writes_the_stream_s_output_by_the_card_s_recipe(family, settings, loader, tmp_path):
+def test_peft_alone_gives_a_trained_task_s_logits_by_the_card_s_recipe(family, settings, loader, tmp_path):
     stream = new_stream(tmp_path / "stream", family=family, **settings)
     stream.add("words", tiny_generation())
     drain(stream)
@@ -127,8 +128,11 @@ def test_peft_alone_writes_the_stream_s_output_by_the_card_s_recipe(family, sett
 
     tokenizer = Tokenizer.from_file(f"{tiny_pin(family).id}/tokenizer.json")
     marker = tokenizer.encode("\nAnswer:", add_special_tokens=False).ids if family == "llama" else []
-    ids = torch.tensor([tokenizer.encode(TEXTS[0]).ids + marker])
-    limit = Export(folder)._answerer.readout.max_output
-    output = loader.from_pretrained(folder).generate(input_ids=ids, attention_mask=ids * 0 + 1, max_new_tokens=limit)
-    written = output[0, ids.shape[1] :] if family == "llama" else output[0]
-    assert tokenizer.decode(written.tolist()).strip() == expected["output"]
+    ids = tokenizer.encode(TEXTS[0]).ids + marker
+    start = {"decoder_input_ids": torch.tensor([[0]])} if family == "t5" else {}
+    theirs = loader.from_pretrained(folder)(input_ids=torch.tensor([ids]), **start).logits[0, -1]
+    ours = Export(folder)._answerer
+    question = ours.readout.question(*ours.readout.encode(pa.table({"text": TEXTS[:1]})), len(ours.prepared.prompt))
+    assert question == ids
+    states = ours.backbone.states(ours.prepared, [question], [ours.readout.tree])
+    torch.testing.assert_close(theirs, ours.backbone.logits(states)[0], atol=1e-4, rtol=0)
