@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 
 import httpx
 from filelock import FileLock, Timeout
-from prefect import get_client, settings
+from prefect import State, get_client, settings
 from prefect.client.schemas import StateType
-from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.schedules import Schedule
 
@@ -74,25 +74,31 @@ def drop_late_ticks(deployment: UUID) -> None:
     client = get_client(sync_client=True)
     due = client.get_scheduled_flow_runs_for_deployments([deployment], scheduled_before=datetime.now(UTC))
     due.sort(key=lambda run: str(run.next_scheduled_start_time))
-    for run in due[1:]:
-        if run.parameters == due[0].parameters:
-            with suppress(ObjectNotFound):
-                client.delete_flow_run(run.id)
+    if late := [str(run.id) for run in due[1:] if run.parameters == due[0].parameters]:
+        unclaimed = {"id": {"any_": late}, "state": {"type": {"any_": ["SCHEDULED"]}}}
+        client.request("POST", "/flow_runs/bulk_delete", json={"flow_runs": unclaimed})
 
 
 async def _tend(runner: Runner, deployment: UUID, poll: float, on_failure: Callable[[str], None]) -> None:
+    """A request that a busy server refuses is left for the next round: a back-off would let ticks pile up."""
     since = datetime.now(UTC)
-    while True:
-        with suppress(httpx.HTTPError):
-            await asyncio.to_thread(drop_late_ticks, deployment)
-            ended = {"deployment_id": {"any_": [deployment]}, "end_time": {"after_": since}}
-            runs = await asyncio.to_thread(find_runs, StateType.FAILED, StateType.CRASHED, **ended)
-            for run in sorted(runs, key=lambda run: str(run.end_time)):
-                if run.end_time and run.end_time > since and run.state and run.state.name != HELD:
-                    since = run.end_time
-                    if not runner.stopping:
-                        on_failure(run.state.message or f"The run {run.name} failed.")
-        await asyncio.sleep(poll)
+    with settings.temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 0}):
+        while True:
+            with suppress(httpx.HTTPError):
+                await asyncio.to_thread(drop_late_ticks, deployment)
+            with suppress(httpx.HTTPError):
+                for ended, state in await asyncio.to_thread(_failures, deployment, since):
+                    since = ended
+                    if state.name != HELD and not runner.stopping:
+                        on_failure(state.message or "A tick failed.")
+            await asyncio.sleep(poll)
+
+
+def _failures(deployment: UUID, since: datetime) -> list[tuple[datetime, State[Any]]]:
+    ours = {"deployment_id": {"any_": [deployment]}, "end_time": {"after_": since}}
+    runs = find_runs(StateType.FAILED, StateType.CRASHED, **ours)
+    ends = [(run.end_time, run.state) for run in runs if run.state and run.end_time and run.end_time > since]
+    return sorted(ends, key=lambda end: end[0])
 
 
 def _check(workspace: Workspace, source: Watched | None) -> str | None:

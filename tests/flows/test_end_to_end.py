@@ -24,16 +24,20 @@ def test_two_pools_learn_a_bucket_although_the_training_worker_is_killed(api, bu
     trainer = start_worker("trainer", gpu)
     deployed = cli(
         *("-C", tmp_path / "workspace", "deploy", "--pool", cpu, "--gpu-pool", gpu, "--json"),
-        *("--source", f"{bucket}/drop", "--every", "45s", "--settle", "1s"),
+        *("--source", f"{bucket}/drop", "--every", "30s", "--settle", "1s"),
         *("--job-variable", f"working_dir={tmp_path / 'scheduler'}"),
         *("--gpu-job-variable", f"working_dir={tmp_path / 'trainer'}"),
     )
+    assert deployed.code == 0, deployed.err
     ingest, train, _, verify = (deployment["id"] for deployment in deployed.json)
+
+    eventually(lambda: runs_of(ingest, "PENDING", "RUNNING"), pause=1)
+    api.pause_deployment(ingest)  # One tick must be enough.
 
     def at_work():
         return [run for run in runs_of(train, "RUNNING") if any(tag.startswith("qtuning:") for tag in run.tags)]
 
-    (killed,) = eventually(at_work, 600)
+    (killed,) = eventually(at_work, 900, pause=0.5)
     kill_tree(trainer)
     assert stream.status().tasks == []
     start_worker("trainer", gpu)
@@ -57,7 +61,6 @@ def test_two_pools_learn_a_bucket_although_the_training_worker_is_killed(api, bu
     names = eventually(lambda: [event["event"] for event in events_of(api, f"{bucket}/store")][2:])
     assert names == ["qtuning.task.learned"]
 
-    api.pause_deployment(ingest)
     api.create_flow_run_from_deployment(verify)
     (checked,) = eventually(lambda: runs_of(verify, "COMPLETED", "FAILED", "CRASHED"), pause=2)
     assert checked.state.is_completed()

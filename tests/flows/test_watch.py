@@ -1,6 +1,8 @@
 """`qtuning watch` as a user runs it."""
 
 import re
+from datetime import UTC, datetime
+from functools import partial
 
 import httpx
 import pytest
@@ -69,10 +71,14 @@ def test_a_stop_is_no_death_and_an_arrival_that_kills_its_ticks_is_held(tmp_path
         tick.kill()
     eventually(lambda: stream.status().tasks == ["good"], pause=1)
     assert "died 3 times" in stream.status().held_reasons["fatal"]
-    assert "SIGKILL" in processes.output("watch")
+    assert processes.output("watch").count("status code: -9") == ATTEMPTS
 
     stream.add("long", rows(2), settings={"train.steps": 100_000})
     eventually((marks.parent / "3/0").exists)
+    address = re.findall(r"UI: (\S+)", processes.output("watch"))[-1]
+    due = {"state": {"type": {"any_": ["SCHEDULED"]}}, "expected_start_time": {"before_": str(datetime.now(UTC))}}
+    count = partial(httpx.post, f"{address}/api/flow_runs/count", json={"flow_runs": due}, timeout=60)
+    eventually(lambda: count().json() <= 1, 30, pause=1)
     started = children(watch)
     watch.kill()
     eventually(lambda: all(map(is_gone, started)), 60)
