@@ -32,7 +32,7 @@ ADAPTERS: dict[str, Callable[[int], peft.PeftConfig]] = {
     "lora": lambda _: peft.LoraConfig(task_type="FEATURE_EXTRACTION", r=8, lora_alpha=16),
 }
 RATES = {"peft-prompt": 0.01, "peft-prefix": 0.03, "lora": 0.003, "setfit": 2e-5}
-"""The best of the rates that `--suite peer-rates` tries on validation rows."""
+"""Usual values, not tuned here. `--suite peer-rates` tries others on validation rows."""
 
 
 @dataclass

@@ -37,7 +37,7 @@ from qtuning.settings import Machine
 MEASURED_TASK = 12
 """Of lifelong70: five labels, short texts."""
 GROWTH_STEPS = 8
-PLACES = {"default": (11, 70), "progressive": (11, 40, 70), "progressive-20": (2, 11)}
+PLACES = {"default": (11, 70), "progressive": (11, 70)}
 
 
 def timed(work: Callable[[], Any], device: torch.device) -> tuple[float, Any]:
@@ -54,7 +54,7 @@ def memories(learner: Queue, tasks: list[Task]) -> list[bytes | None]:
     filler = replace(learner, settings=learner.settings.model_copy(update={"train": quick}))
     before = [filler.memory]
     for task in tasks:
-        filler.learn(replace(task, train=task.train[:2]))
+        filler.learn(replace(task, train=task.train[:1]))
         before.append(filler.memory)
     return before
 

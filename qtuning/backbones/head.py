@@ -22,7 +22,6 @@ from qtuning.records import Scores
 if TYPE_CHECKING:
     from qtuning.backbones.encoder import Encoder
 
-# Tuned on validation rows with the default model.
 RECIPE = Recipe(
     steps=16,
     rate=0.1,
@@ -31,18 +30,12 @@ RECIPE = Recipe(
     aggregation_rate=0.01,
     gate_rate=0.05,
     depth_rate=0.03,
-    readout_rate=0.0,
     new_gate=-2.0,
     old_gate=-5.0,
 )
 INPUT_DROPOUT = 0.1
-LABEL_SMOOTHING = 0.0
-LOGIT_SCALE = 1.0
-"""In the steps only. The head already fits the training rows, so this sets how hard they are pushed further apart."""
 INVERSE_PENALTY = 30.0
 """The C of logistic regression, on features of length 1."""
-LAYER_POWER = 1.0
-"""The head weighs layer n by n to this power."""
 LABEL_WORDS_WEIGHT = 3.0
 """How many training rows a label's own words count as."""
 CROP_TOKENS = 72
@@ -122,8 +115,7 @@ class Head:
     def loss(self, prompt: Prompt, examples: Sequence[Text], *, training: bool) -> Tensor:
         states = self.encoder.pooled([prompt] * len(examples), examples, INPUT_DROPOUT if training else 0.0)
         truth = torch.tensor([text.label for text in examples], device=states.device)
-        scale, smoothing = (LOGIT_SCALE, LABEL_SMOOTHING) if training else (1.0, 0.0)
-        return cross_entropy(scale * self.logits(states), truth, reduction="sum", label_smoothing=smoothing)
+        return cross_entropy(self.logits(states), truth, reduction="sum")
 
     def terms(self, examples: Sequence[Text]) -> int:
         return len(examples)
@@ -154,8 +146,8 @@ class Head:
 
 
 def blank_head(labels: int, layers: int, width: int) -> dict[str, Tensor]:
-    """The tensors of an unfitted head that reads this many of the last layers."""
-    slope = torch.arange(1.0, layers + 1)[:, None] ** LAYER_POWER
+    """The tensors of an unfitted head that reads this many of the last layers, and weighs the nth by n."""
+    slope = torch.arange(1.0, layers + 1)[:, None]
     return {
         "weight": torch.zeros(labels, layers * width),
         "bias": torch.zeros(labels),
