@@ -76,7 +76,8 @@ def drop_late_ticks(deployment: UUID) -> None:
     due.sort(key=lambda run: str(run.next_scheduled_start_time))
     if late := [str(run.id) for run in due[1:] if run.parameters == due[0].parameters]:
         unclaimed = {"id": {"any_": late}, "state": {"type": {"any_": ["SCHEDULED"]}}}
-        client.request("POST", "/flow_runs/bulk_delete", json={"flow_runs": unclaimed})
+        # The client's list of routes lacks this one of the server's.
+        client.request("POST", "/flow_runs/bulk_delete", json={"flow_runs": unclaimed})  # type: ignore[arg-type]
 
 
 async def _tend(runner: Runner, deployment: UUID, poll: float, on_failure: Callable[[str], None]) -> None:
