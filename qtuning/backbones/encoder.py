@@ -12,7 +12,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 from torch.nn.functional import dropout, normalize
-from transformers import PreTrainedModel
 
 from qtuning.backbones import hooks
 from qtuning.backbones.batching import length_sorted_batches
@@ -29,20 +28,20 @@ from qtuning.settings.method import MethodSettings
 
 
 class Encoder:
-    def __init__(self, pin: ModelPin, model: PreTrainedModel, attention: str) -> None:
-        """`model` is frozen, on its device, and loaded with `hooks.ATTENTION`."""
+    def __init__(self, pin: ModelPin, model: Any, attention: str) -> None:
+        """`model` is a transformers encoder: frozen, on its device, and loaded with `hooks.ATTENTION`."""
         self.pin = pin
         self.model = model
         self.attention = attention
         self.device = model.device
-        self.embeddings: Any = model.get_input_embeddings()
+        self.embeddings = model.get_input_embeddings()
         self.width = model.config.hidden_size
         self.layers = model.config.num_hidden_layers
         self.heads = model.config.num_attention_heads
         self.scale = float(self.embeddings.weight[:30_000].cpu().double().square().mean().sqrt().float())
         self.first_position = first_position(model.config.to_dict())
         self.has_types = getattr(model.config, "type_vocab_size", 0) > 1
-        stack: Any = model.transformer if model.config.model_type == "distilbert" else model.encoder
+        stack = model.transformer if model.config.model_type == "distilbert" else model.encoder
         hooks.install(stack.layer)
         if hasattr(model, "pooler"):
             model.pooler = None
@@ -61,7 +60,8 @@ class Encoder:
         return readout
 
     def load_readout(self, values: dict[str, Any], tensors: dict[str, Tensor]) -> Head:
-        return Head(self, load_tokenizer(self.pin, values["max_tokens"]), **values, **tensors)
+        tokenizer = load_tokenizer(self.pin, values["max_tokens"])
+        return Head(self, tokenizer, labels=values["labels"], max_tokens=values["max_tokens"], **tensors)
 
     def training(self) -> AbstractContextManager[None]:
         return training_precision(self.device)

@@ -86,7 +86,7 @@ class Head:
 
     def encode(self, table: pa.Table) -> list[Text]:
         numbers = {label: number for number, label in enumerate(self.labels)}
-        labels = table["label"].to_pylist() if "label" in table.column_names else [None] * len(table)
+        labels: list[Any] = table["label"].to_pylist() if "label" in table.column_names else [None] * len(table)
         rows, paired = zip(self.tokenizer.encode(table), labels, strict=True), "text_pair" in table.column_names
         return [Text(encoding.ids, encoding.type_ids, numbers.get(label), paired) for encoding, label in rows]
 
