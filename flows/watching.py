@@ -72,7 +72,9 @@ def watch(
 def drop_late_ticks(deployment: UUID) -> None:
     """Keeps one of the ticks that are due. It will see all that the others would have."""
     client = get_client(sync_client=True)
-    due = client.get_scheduled_flow_runs_for_deployments([deployment], scheduled_before=datetime.now(UTC))
+    # Not the runner's own query: that one also writes, and would compete with the deletion for SQLite's lock.
+    ours = {"deployment_id": {"any_": [deployment]}, "next_scheduled_start_time": {"before_": datetime.now(UTC)}}
+    due = find_runs(StateType.SCHEDULED, **ours)
     due.sort(key=lambda run: str(run.next_scheduled_start_time))
     if late := [str(run.id) for run in due[1:] if run.parameters == due[0].parameters]:
         unclaimed = {"id": {"any_": late}, "state": {"type": {"any_": ["SCHEDULED"]}}}

@@ -78,7 +78,7 @@ def test_a_stop_is_no_death_and_an_arrival_that_kills_its_ticks_is_held(tmp_path
     address = re.findall(r"UI: (\S+)", processes.output("watch"))[-1]
     due = {"state": {"type": {"any_": ["SCHEDULED"]}}, "expected_start_time": {"before_": str(datetime.now(UTC))}}
     count = partial(httpx.post, f"{address}/api/flow_runs/count", json={"flow_runs": due}, timeout=60)
-    eventually(lambda: count().json() <= 1, 30, pause=1)
+    eventually(lambda: count().json() <= 1, pause=1)
     started = children(watch)
     watch.kill()
     eventually(lambda: all(map(is_gone, started)), 60)
