@@ -13,7 +13,8 @@ Family = Literal["encoder", "encoder-decoder", "decoder"]
 class Record(BaseModel):
     """An immutable value. A field that we do not know is an error, and so is a NaN."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # A command uses few of our models, and building them all would slow its start.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class ModelPin(Record):

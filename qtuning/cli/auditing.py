@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from qtuning.cli.arguments import Json, Reason, Rev, RevOrHead, open_stream
-from qtuning.cli.terminal import figure, print_json, print_table, say, spelled
+from qtuning.cli.terminal import figure, print_fields, print_json, print_table, say, spelled
 from qtuning.errors import InputError
 from qtuning.operations.workspace import Workspace
 from qtuning.results import LogEntry, Provenance, QueueStatus
@@ -29,7 +29,7 @@ def status(context: typer.Context, as_json: Json = False) -> None:
         *(("held", f"{task}: {reason}") for task, reason in now.held_reasons.items()),
         *(("tag", f"{name}: revision {revision}") for name, revision in now.tags.items()),
     ]
-    print_table(None, rows)
+    print_fields(rows)
 
 
 def log(
@@ -71,7 +71,7 @@ def show(
         ("queue", _queue(shown.queue)),
         ("tasks", f"{len(shown.scores or ())}, average {figure(shown.average)}"),
     ]
-    print_table(None, [*rows, *(row for step in shown.steps for row in _provenance(step))])
+    print_fields([*rows, *(row for step in shown.steps for row in _provenance(step))])
 
 
 def diff(context: typer.Context, before: Rev, after: RevOrHead = None, as_json: Json = False) -> None:

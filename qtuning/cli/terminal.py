@@ -43,14 +43,19 @@ def print_json(value: Any) -> None:
     print(json.dumps(to_jsonable_python(value)), flush=True)
 
 
-def print_table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+def print_fields(fields: Sequence[tuple[str, str]]) -> None:
+    width = max(len(name) for name, _ in fields)
+    for name, value in fields:
+        say(f"{name:{width}}  {value}".rstrip())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """In a pipe or a file, no row is wrapped."""
-    table = Table(box=box.SIMPLE_HEAD if header else None, show_header=bool(header), show_edge=False, pad_edge=False)
-    cells = [[Text(plain(cell)) for cell in row] for row in rows]
-    for name in header or [""] * len(cells[0]):
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in header:
         table.add_column(Text(plain(name)), overflow="fold")
-    for row in cells:
-        table.add_row(*row)
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else 10_000)
     with console.capture() as captured:
         console.print(table)

@@ -16,7 +16,7 @@ def status(workspace: Workspace) -> Status:
         store=workspace.store.url,
         model=head.state.model,
         queue=queue_status(head),
-        tasks=[task.task for task in head.live],
+        tasks=head.tasks.keys_by("arrival"),
         pending=[item.task for item in pending(workspace.store, head)],
         held=list(reasons),
         held_reasons=reasons,

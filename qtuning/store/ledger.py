@@ -45,6 +45,10 @@ class Ledger(Mapping[str, R]):
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self._find(key) is not None
 
+    def keys_by(self, field: str) -> list[str]:
+        """The keys in the order of one field of their values, without the cost of parsing those."""
+        return sorted(self._fields, key=lambda key: self._fields[key][field])
+
     def with_changes(self, changes: Mapping[str, R | None]) -> Chunks:
         """Stores the changes, and returns the chunks of the changed map. None removes a key."""
         if not changes:

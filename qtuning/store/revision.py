@@ -27,7 +27,7 @@ class Revision:
     @cached_property
     def live(self) -> list[Learned]:
         """The tasks that answer, in the order of their arrival."""
-        return sorted(self.tasks.values(), key=lambda task: task.arrival)
+        return [self.tasks[name] for name in self.tasks.keys_by("arrival")]
 
     def task(self, name: str) -> Learned:
         if name in self.tasks:
