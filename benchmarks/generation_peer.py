@@ -19,8 +19,8 @@ from qtuning.learning.sampling import shuffled_rows
 from qtuning.records import Scores
 from qtuning.settings import Settings
 
-RATES = {"encoder-decoder": 1.0, "decoder": 0.03}
-"""The best on validation rows, for Flan-T5 small and DistilGPT-2."""
+RATES = {"encoder-decoder": 3.0, "decoder": 0.03}
+"""The better of two rates on validation rows, for Flan-T5 small and DistilGPT-2. `--rates` tries others."""
 
 
 class PromptTuning:
