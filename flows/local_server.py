@@ -74,7 +74,8 @@ async def _serve(descriptor: int, scratch: bool) -> None:
 
     if not Path("prefect.db").exists():
         await _make_database(Path("prefect.db"))
-    config = uvicorn.Config(create_app(ephemeral=scratch, final=True), log_level="critical")
+    # Nobody reads a scratch server's records, and the services that write them take a fifth of a core from training.
+    config = uvicorn.Config(create_app(ephemeral=scratch, webserver_only=scratch, final=True), log_level="critical")
     await uvicorn.Server(config).serve([socket.socket(fileno=descriptor)])
 
 

@@ -72,4 +72,6 @@ class TrainingReport(Record):
     device: str
     threads: int
     influences: tuple[Influence, ...] = ()
+    started_from: str | None = None
+    """The last task that moved the warm start which this one took, or a name for one that De-Q made."""
     warnings: tuple[str, ...] = ()

@@ -26,6 +26,8 @@ from qtuning.learning.protocols import Answer, Prepared
 from qtuning.records import ModelPin, TaskKind
 from qtuning.settings.method import MethodSettings
 
+DIFFERENCE_WEIGHT = 2.0
+
 
 class Encoder:
     def __init__(self, pin: ModelPin, model: Any, attention: str) -> None:
@@ -53,9 +55,11 @@ class Encoder:
     def new_readout(self, kind: TaskKind, train: pa.Table, settings: MethodSettings) -> Head:
         labels = sorted(train["label"].unique().to_pylist())
         values = {"labels": labels, "max_tokens": token_limit(self.pin, settings)}
-        head = blank_head(len(labels), self.layers if settings.readout.all_layers else 1, self.width)
+        paired = "text_pair" in train.column_names
+        head = blank_head(len(labels), self.layers if settings.readout.all_layers else 1, self.width * (1 + paired))
         readout = self.load_readout(values, head)
-        if settings.readout.label_words and "text_pair" not in train.column_names:
+        readout.leaves_one_out = bool(settings.readout.leave_one_out)
+        if settings.readout.label_words and not paired:
             readout.add_label_words()
         return readout
 
@@ -97,6 +101,7 @@ class Encoder:
     def pooled(self, prompts: Sequence[Prepared], texts: Sequence[Text], noise: float = 0.0) -> Tensor:
         """[texts, layers, width]: each layer's mean over the text's own tokens, at length 1.
 
+        With a pair among them it is twice as wide: the second half is how a pair's two texts differ.
         `prompts` has one for each text: all prepared, or all the same `Prompt`. `noise` is input dropout.
         """
         lengths = [len(text.ids) for text in texts]
@@ -112,11 +117,17 @@ class Encoder:
             plan = SharedPlan(prompts[0], grid) if shared else TextByTextPlan(prompts, lengths)
             rows = torch.empty(0, self.width, device=self.device)
         states = torch.cat(self._run(plan, rows, texts, noise))[:, len(rows) :].float()
-        membership = (
-            grid.places // grid.real.shape[1] == torch.arange(len(texts), device=self.device)[:, None]
-        ).float()
-        with torch.autocast(self.device.type, enabled=False):
-            return normalize(membership @ states, dim=-1).transpose(0, 1)
+        longest = grid.real.shape[1]
+        own = grid.places // longest == torch.arange(len(texts), device=self.device)[:, None]
+
+        def mean(tokens: Tensor) -> Tensor:
+            with torch.autocast(self.device.type, enabled=False):
+                return normalize(tokens.float() @ states, dim=-1).transpose(0, 1)
+
+        if not any(text.second for text in texts):
+            return mean(own)
+        first = grid.places % longest < torch.tensor([text.second for text in texts], device=self.device)[:, None]
+        return torch.cat([mean(own), DIFFERENCE_WEIGHT * (mean(own & first) - mean(own & ~first)).abs()], dim=-1)
 
     def _run(self, plan: hooks.Plan, rows: Tensor, texts: Sequence[Text], noise: float = 0.0) -> tuple[Tensor, ...]:
         """Each layer's output, [1, rows + tokens, width]."""

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 import torch
+from tokenizers import Encoding
 from torch import Tensor
-from torch.nn.functional import cross_entropy, linear
+from torch.nn.functional import cross_entropy, linear, normalize
 
+from qtuning.backbones.linear import LeaveOneOut, fit_logistic
 from qtuning.backbones.tokenizing import CuttingTokenizer
 from qtuning.learning.metrics import score_labels
 from qtuning.learning.prompt import Prompt
@@ -23,30 +25,41 @@ if TYPE_CHECKING:
     from qtuning.backbones.encoder import Encoder
 
 RECIPE = Recipe(
-    steps=16,
-    rate=0.1,
-    prefix_rate=0.03,
-    mlp_rate=1e-3,
-    aggregation_rate=0.01,
+    steps=4,
+    rate=0.15,
+    prefix_rate=0.01,
+    mlp_rate=3e-4,
+    aggregation_rate=0.005,
     gate_rate=0.05,
-    depth_rate=0.03,
-    new_gate=-2.0,
+    depth_rate=0.04,
+    prefix_gate=-2.0,
+    new_gate=0.0,
     old_gate=-5.0,
 )
+PASSES, MOST_STEPS = 2.5, 400
 INPUT_DROPOUT = 0.1
-INVERSE_PENALTY = 30.0
-"""The C of logistic regression, on features of length 1."""
+INVERSE_PENALTY = 10.0
+"""The C of logistic regression, on features whose variances add up to 1."""
 LABEL_WORDS_WEIGHT = 3.0
 """How many training rows a label's own words count as."""
 CROP_TOKENS = 72
 """A step sees a random stretch of a longer single text: cheaper, and a new row each time."""
+RIDGE_PENALTY = 2.0
+RIDGE_SHARPNESS = 5.0
+"""Ridge scores lie between about 0 and 1. Times this they are logits, soft enough that every row keeps teaching."""
+RIDGE_ROWS = 512
+"""The ridge head is solved again at every step, so it takes at most this many rows, and as many labels' words."""
+KEY_ROWS = 32
 
 
 class Text(NamedTuple):
     ids: list[int]
     types: list[int]
     label: int | None
-    paired: bool = False
+    second: int = 0
+    """Where the second text of a pair begins. 0 for a single text."""
+    place: int | None = None
+    """In the ridge head's table."""
 
 
 class Head:
@@ -72,6 +85,12 @@ class Head:
         self.weight = weight.to(encoder.device).requires_grad_()
         self.bias = bias.to(encoder.device).requires_grad_()
         self.label_rows: list[Text] = []
+        self.standardised = False
+        self.leaves_one_out = False
+        self.ridge: LeaveOneOut | None = None
+        self.places: dict[tuple[int, ...], int] = {}
+        self.newer: dict[int, Tensor] = {}
+        """The features that the last step saw, by place."""
 
     def add_label_words(self) -> None:
         """Makes each label a training row of its own, unless the labels are codes."""
@@ -81,19 +100,37 @@ class Head:
             self.label_rows = self.encode(pa.table({"text": texts, "label": self.labels}))
 
     def recipe(self, rows: int, batch_size: int) -> Recipe:
-        """Steps grow with the data: three passes, within bounds."""
-        return replace(RECIPE, steps=min(400, max(RECIPE.steps, math.ceil(3 * rows / batch_size))))
+        """Steps grow with the data. On a few rows, more of them only learn noise and hand it on to like tasks."""
+        return replace(RECIPE, steps=min(MOST_STEPS, RECIPE.steps + math.ceil(PASSES * rows / batch_size)))
 
     def encode(self, table: pa.Table) -> list[Text]:
         numbers = {label: number for number, label in enumerate(self.labels)}
         labels: list[Any] = table["label"].to_pylist() if "label" in table.column_names else [None] * len(table)
         rows, paired = zip(self.tokenizer.encode(table), labels, strict=True), "text_pair" in table.column_names
-        return [Text(encoding.ids, encoding.type_ids, numbers.get(label), paired) for encoding, label in rows]
+        return [
+            Text(encoding.ids, encoding.type_ids, numbers.get(label), _second(encoding) if paired else 0)
+            for encoding, label in rows
+        ]
+
+    @torch.no_grad()
+    def key(self, examples: Sequence[Text]) -> Tensor:
+        """The bare model's mean embedding of some texts, beside that of the labels' words if they have any."""
+        bare = Prompt(torch.empty(0, self.encoder.width, device=self.encoder.device))
+        halves = [
+            self._states(bare, [*map(crop, texts[:KEY_ROWS])])[:, -1, : self.encoder.width].mean(dim=0)
+            for texts in (examples, self.label_rows)
+            if texts
+        ]
+        return normalize(torch.stack([halves[0], halves[-1]]), dim=1).flatten() / math.sqrt(2)
 
     def vary(self, examples: Sequence[Text]) -> Sequence[Text]:
-        """Long texts are cropped, and one label's words join the batch."""
+        """Long texts are cropped, and one label's words join the batch. The ridge head follows the last step."""
+        if self.ridge and self.newer:
+            self.ridge.features[list(self.newer)] = torch.stack(list(self.newer.values()))
+            self.ridge.refit()
+            self.newer.clear()
         words = [self.label_rows[int(torch.randint(len(self.labels), ()))]] if self.label_rows else []
-        return [*map(crop, examples), *words]
+        return [crop(text._replace(place=self.places.get(tuple(text.ids)))) for text in (*examples, *words)]
 
     def parameters(self) -> list[Tensor]:
         return [self.weight, self.bias]
@@ -101,21 +138,33 @@ class Head:
     @torch.no_grad()
     def calibrate(self, prompt: Prompt, examples: Sequence[Text]) -> None:
         texts = [*examples, *self.label_rows]
-        prepared = [self.encoder.prepare(prompt)] * len(texts)
-        features = torch.empty(len(texts), self.weight.shape[1])
-        for batch in self.encoder.batches(prepared, texts):
-            states = self.encoder.pooled(prepared[: len(batch)], [texts[row] for row in batch])
-            features[batch] = self._features(states).cpu()
+        states = self._states(prompt, texts)
+        if not self.standardised:
+            # Texts differ far less in some layers and models than in others, and one penalty must suit them all.
+            spread = states[:, -len(self.layer_weights) :].var(dim=0, correction=0).sum(dim=1, keepdim=True).sqrt()
+            self.layer_weights, self.standardised = self.layer_weights / spread.clamp(min=0.01), True
+        features = self._features(states)
         truth = torch.tensor([text.label for text in texts])
         counts = torch.tensor([1.0] * len(examples) + [LABEL_WORDS_WEIGHT] * len(self.label_rows))
-        weight, bias = fit_logistic(features, truth, counts, len(self.labels), INVERSE_PENALTY)
+        weight, bias = fit_logistic(features.cpu(), truth, counts, len(self.labels), INVERSE_PENALTY)
         self.weight.copy_(weight)
         self.bias.copy_(bias)
+        if self.leaves_one_out:
+            rows = [*range(len(examples))[:RIDGE_ROWS], *range(len(examples), len(texts))[:RIDGE_ROWS]]
+            table = (part[rows].to(features.device) for part in (features, truth, counts))
+            self.ridge = LeaveOneOut(*table, classes=len(self.labels), penalty=RIDGE_PENALTY)
+            self.places = {tuple(texts[row].ids): place for place, row in enumerate(rows)}
+            self.newer.clear()
 
     def loss(self, prompt: Prompt, examples: Sequence[Text], *, training: bool) -> Tensor:
         states = self.encoder.pooled([prompt] * len(examples), examples, INPUT_DROPOUT if training else 0.0)
         truth = torch.tensor([text.label for text in examples], device=states.device)
-        return cross_entropy(self.logits(states), truth, reduction="sum")
+        if not (training and self.ridge):
+            return cross_entropy(self.logits(states), truth, reduction="sum")
+        features, places = self._features(states), [text.place for text in examples]
+        self.newer |= {place: row for place, row in zip(places, features.detach(), strict=True) if place is not None}
+        with torch.autocast(states.device.type, enabled=False):
+            return cross_entropy(RIDGE_SHARPNESS * self.ridge.scores(features, places), truth, reduction="sum")
 
     def terms(self, examples: Sequence[Text]) -> int:
         return len(examples)
@@ -141,17 +190,25 @@ class Head:
         values = {"labels": self.labels, "max_tokens": self.max_tokens}
         return values, {"weight": self.weight, "bias": self.bias, "layer_weights": self.layer_weights}
 
+    def _states(self, prompt: Prompt, texts: Sequence[Text]) -> Tensor:
+        prepared = [self.encoder.prepare(prompt)] * len(texts)
+        batches = self.encoder.batches(prepared, texts)
+        states = [self.encoder.pooled(prepared[: len(batch)], [texts[row] for row in batch]) for batch in batches]
+        return torch.cat(states)[torch.tensor([row for batch in batches for row in batch]).argsort()]
+
     def _features(self, states: Tensor) -> Tensor:
-        return (states[:, -len(self.layer_weights) :] * self.layer_weights).flatten(1)
+        """A single text has no use for the second half of the states, which a pair in its batch brings."""
+        layers = len(self.layer_weights)
+        return (states[:, -layers:, : self.weight.shape[1] // layers] * self.layer_weights).flatten(1)
 
 
 def blank_head(labels: int, layers: int, width: int) -> dict[str, Tensor]:
-    """The tensors of an unfitted head that reads this many of the last layers, and weighs the nth by n."""
-    slope = torch.arange(1.0, layers + 1)[:, None]
+    """The tensors of an unfitted head that reads this many of the last layers, and the very last twice as much."""
+    shares = torch.tensor([1.0] * (layers - 1) + [2.0])[:, None]
     return {
         "weight": torch.zeros(labels, layers * width),
         "bias": torch.zeros(labels),
-        "layer_weights": slope / slope.norm(),
+        "layer_weights": shares / shares.norm(),
     }
 
 
@@ -160,34 +217,16 @@ def label_text(label: str) -> str:
     return re.sub(r"_+|(?<=[a-z])(?=[A-Z])", " ", label).strip()
 
 
+def _second(encoding: Encoding) -> int:
+    """A second text with no tokens is left with the closing one."""
+    owners = encoding.sequence_ids
+    return owners.index(1) if 1 in owners else len(owners) - 1
+
+
 def crop(text: Text) -> Text:
     """Keeps the special token at each end. A pair's label may rest on any part of it, so it stays whole."""
-    if text.paired or len(text.ids) <= CROP_TOKENS:
+    if text.second or len(text.ids) <= CROP_TOKENS:
         return text
     start = int(torch.randint(1, len(text.ids) - CROP_TOKENS + 2, ()))
     ids = [text.ids[0], *text.ids[start : start + CROP_TOKENS - 2], text.ids[-1]]
     return text._replace(ids=ids, types=text.types[:CROP_TOKENS])
-
-
-def fit_logistic(
-    features: Tensor, truth: Tensor, counts: Tensor, classes: int, inverse_penalty: float
-) -> tuple[Tensor, Tensor]:
-    """Minimises sum(counts * cross-entropy) + |weight|^2 / (2 C) by L-BFGS. Returns the weight and the bias."""
-    mean = features.mean(dim=0)
-    centred = features - mean  # The same optimum, reached in far fewer iterations.
-    weight = torch.zeros(classes, features.shape[1], requires_grad=True)
-    bias = torch.zeros(classes, requires_grad=True)
-    optimiser = torch.optim.LBFGS(
-        [weight, bias], max_iter=100, history_size=10, tolerance_grad=1e-5, line_search_fn="strong_wolfe"
-    )
-
-    def objective() -> Tensor:
-        optimiser.zero_grad()
-        errors = cross_entropy(linear(centred, weight, bias), truth, reduction="none")
-        loss = (errors @ counts + weight.square().sum() / (2 * inverse_penalty)) / counts.sum()
-        loss.backward()
-        return loss
-
-    if features.isfinite().all():
-        optimiser.step(objective)
-    return weight.detach(), (bias - weight @ mean).detach()

@@ -89,6 +89,9 @@ class Labeller:
         labels = table["label"].to_pylist()
         return [row._replace(truth=spellings.get(label, ())) for row, label in zip(rows, labels, strict=True)]
 
+    def key(self, examples: Sequence[Row]) -> None:
+        return None
+
     def vary(self, examples: Sequence[Row]) -> Sequence[Row]:
         return examples
 

@@ -93,11 +93,12 @@ def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
             raise SettingError(f"{key}=true does not go with {obstacle}. Leave it at auto.")
         return bool(value) and not obstacle
 
+    headless = None if pin.family == "encoder" else f"{pin.id}, which has no head"
     prompt = {
         "gates": addition("prompt.gates", settings.prompt.gates),
         "depth": addition("prompt.depth", settings.prompt.depth, "attention=joint" if attention == "joint" else None),
+        "warm_start": addition("prompt.warm_start", settings.prompt.warm_start, headless),
     }
-    headless = None if pin.family == "encoder" else f"{pin.id}, which has no head"
     readout = {name: addition(f"readout.{name}", value, headless) for name, value in settings.readout}
     return settings.model_copy(
         update={

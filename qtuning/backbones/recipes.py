@@ -20,5 +20,4 @@ def recipe(family: Family, rows: int, batch_size: int) -> Recipe:
         aggregation_rate=0.01,
         gate_rate=gate_rate,
         depth_rate=0.05,
-        new_gate=0.0,
     )

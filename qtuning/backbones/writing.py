@@ -80,6 +80,9 @@ class Writer:
         pairs = zip(rows, targets, strict=True)
         return [row._replace(truth=self.framing.ended(ids, self.max_output)) for row, ids in pairs]
 
+    def key(self, examples: Sequence[Any]) -> None:
+        return None
+
     def vary(self, examples: Sequence[Any]) -> Sequence[Any]:
         return examples
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from qtuning.learning.memory import Memory
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Recipe
+from qtuning.learning.starts import Parts
 from qtuning.records import Influence
 
 MLP_WIDTH = 128
@@ -66,6 +67,21 @@ class Composer(nn.Module):
         gates = None if self.gates is None else self.gates.detach()[..., :1].expand(-1, -1, len(self.prefix))
         return Prompt(self.prefix * self.scale, gates)
 
+    @torch.no_grad()
+    def own_parts(self) -> Parts:
+        """A copy, on the CPU, of what belongs to the new prompt alone."""
+        gates = None if self.gates is None else self.gates[..., -1]
+        parts = {"rows": self.grown_queue()[len(self.queue) :], "gates": gates, "depth": self.depth}
+        return {name: part.to("cpu", copy=True) for name, part in parts.items() if part is not None}
+
+    @torch.no_grad()
+    def start_from(self, parts: Parts) -> None:
+        self.embedding.copy_(parts["rows"] / self.scale)
+        if self.gates is not None:
+            self.gates[..., -1].copy_(parts["gates"])
+        if self.depth is not None:
+            self.depth.copy_(parts["depth"])
+
     def groups(self, recipe: Recipe) -> list[dict[str, Any]]:
         """The optimiser's parameter groups."""
         rates = {
@@ -87,7 +103,7 @@ class Composer(nn.Module):
     def remember(self, memory: Memory, name: str) -> Memory:
         """What the next task starts from. Of the MLP, only its output is kept."""
         sources = (*memory.sources, name)
-        return Memory(self.grown_queue(), self.prefix * self.scale, sources, memory.evictions, self())
+        return Memory(self.grown_queue(), self.prefix * self.scale, sources, memory.evictions, self(), memory.starts)
 
     @torch.no_grad()
     def influences(self, sources: tuple[str, ...]) -> tuple[Influence, ...]:

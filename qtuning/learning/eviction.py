@@ -11,7 +11,7 @@ from qtuning.records import Eviction
 
 
 def evict(memory: Memory, *, size: int, method: str, rescale: bool, seed: int) -> tuple[Memory, Eviction | None]:
-    """Leaves at most `size - 1` prompts in the queue, unless `method` is none."""
+    """Leaves at most `size - 1` prompts in the queue, and as many warm starts, unless `method` is none."""
     count, keep = len(memory.sources), size - 1
     if method == "none" or count <= keep:
         return memory, None
@@ -31,7 +31,8 @@ def evict(memory: Memory, *, size: int, method: str, rescale: bool, seed: int) -
     eviction = Eviction(
         method=method, rows_before=len(memory.queue), rows_after=len(queue), variance_kept=variance, dropped=dropped
     )
-    return replace(memory, queue=queue, sources=sources, evictions=memory.evictions + 1), eviction
+    starts = memory.starts and memory.starts.cut(keep)
+    return replace(memory, queue=queue, sources=sources, evictions=memory.evictions + 1, starts=starts), eviction
 
 
 def principal_rows(rows: Tensor, keep: int, *, rescale: bool) -> tuple[Tensor, float]:

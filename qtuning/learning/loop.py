@@ -37,7 +37,7 @@ def fit(
     groups = [*composer.groups(recipe), {"params": readout.parameters(), "lr": recipe.readout_rate}]
     optimiser = torch.optim.Adam(groups, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(step, recipe.steps))
-    gradients = Gradients(backbone, composer, readout, retention, batch_size)
+    gradients = Gradients(backbone, composer, readout, retention)
     batches, retained = sampler.batches(batch_size), shuffled_rows(len(sampler.pool), batch_size)
     best = BestStep(composer, readout, validation, batch_size)
     checks = {recipe.steps * part // VALIDATIONS for part in range(VALIDATIONS)} if validation else {0}
@@ -64,14 +64,12 @@ def fit(
 class Gradients:
     """One step's gradients. When the GPU runs out of memory, the same batch goes through in smaller parts."""
 
-    def __init__(
-        self, backbone: Backbone, composer: Composer, readout: Readout, retention: Retention | None, part_size: int
-    ) -> None:
+    def __init__(self, backbone: Backbone, composer: Composer, readout: Readout, retention: Retention | None) -> None:
         self.backbone = backbone
         self.composer = composer
         self.readout = readout
         self.retention = retention
-        self.part_size = part_size
+        self.parts = 1
 
     def compute(self, batch: Sequence[Example], retained: Sequence[int]) -> float:
         """Sets every `.grad` from the task's loss on `batch` and retention on its `retained` rows."""
@@ -82,11 +80,11 @@ class Gradients:
                 self.add_retention(retained)
                 return self.add_task(batch)
             except torch.OutOfMemoryError as error:
-                if self.part_size == 1:
+                if self.parts >= len(batch):
                     raise TrainingError(
                         f"{self.backbone.device} has too little memory for one row. Lower train.max_tokens."
                     ) from error
-            self.part_size //= 2
+            self.parts *= 2
             torch.cuda.empty_cache()
 
     def add_task(self, batch: Sequence[Example]) -> float:
@@ -109,7 +107,7 @@ class Gradients:
             (weight * divergence).backward(inputs=[self.composer.prefix])
 
     def _parts(self, rows: Sequence[Any]) -> list[Sequence[Any]]:
-        return [rows[start : start + self.part_size] for start in range(0, len(rows), self.part_size)]
+        return [rows[first :: self.parts] for first in range(min(self.parts, len(rows)))]
 
 
 def rate_factor(step: int, steps: int) -> float:

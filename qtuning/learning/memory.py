@@ -7,6 +7,7 @@ from torch import Tensor
 
 from qtuning.learning.packing import pack, unpack
 from qtuning.learning.prompt import Prompt
+from qtuning.learning.starts import Starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,14 +21,20 @@ class Memory:
     evictions: int = 0
     previous: Prompt | None = None
     """The last task's composed prompt, which De-Q leaves alone: retention compares the prefix with it."""
+    starts: Starts | None = None
 
     def to_bytes(self) -> bytes:
         previous = {} if self.previous is None else self.previous.tensors("previous")
         tensors = {"queue": self.queue, "prefix": self.prefix, **previous}
-        return pack(tensors, {"sources": self.sources, "evictions": self.evictions})
+        values = {"sources": self.sources, "evictions": self.evictions}
+        if self.starts:
+            tensors |= self.starts.tensors()
+            values["starts"] = [start.source for start in self.starts.known]
+        return pack(tensors, values)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         tensors, values = unpack(data)
         previous = Prompt.from_tensors("previous", tensors) if "previous.rows" in tensors else None
-        return cls(tensors["queue"], tensors["prefix"], tuple(values["sources"]), values["evictions"], previous)
+        starts = Starts.from_tensors(tensors, values["starts"]) if "starts" in values else None
+        return cls(tensors["queue"], tensors["prefix"], tuple(values["sources"]), values["evictions"], previous, starts)

@@ -37,8 +37,9 @@ class Recipe:
     gate_rate: float
     depth_rate: float
     readout_rate: float = 0.0
-    new_gate: float = -2.0
-    """Where the gates of the new prompt and the prefix start."""
+    prefix_gate: float = 0.0
+    new_gate: float = 0.0
+    """Where the gates of the prefix and of the new prompt start."""
     old_gate: float = -4.0
     """Where the gates of older prompts start."""
 
@@ -55,6 +56,9 @@ class Readout(Protocol):
 
     def encode(self, table: pa.Table) -> list[Example]:
         """One example for each row. Rows to be answered have no `label` or `target`."""
+
+    def key(self, examples: Sequence[Example]) -> Tensor | None:
+        """A vector of length 1 that like tasks have alike, for a warm start. None if the family has none."""
 
     def vary(self, examples: Sequence[Example]) -> Sequence[Example]:
         """The examples as one training step sees them, such as with new split points."""

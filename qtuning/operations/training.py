@@ -22,6 +22,7 @@ from qtuning.learning.protocols import Backbone, Example, Readout, Recipe
 from qtuning.learning.retention import Retention
 from qtuning.learning.sampling import Sampler
 from qtuning.learning.snapshot import Snapshot
+from qtuning.learning.starts import Starts
 from qtuning.learning.stopping import mean_loss
 from qtuning.records import Eviction, TaskKind, TrainingReport
 from qtuning.settings.method import MethodSettings
@@ -73,6 +74,11 @@ def train(
         recipe = _recipe(readout.recipe(len(train), batch_size), settings)
         before = first_memory(backbone, settings) if memory is None else Memory.from_bytes(memory)
         composer = new_composer(backbone, before, readout.labels, recipe, settings)
+        key = readout.key(sampler.pool) if settings.prompt.warm_start else None
+        starts, start = before.starts or Starts(composer.own_parts()), None
+        if key is not None:
+            start = starts.nearest(key := key.cpu())
+            composer.start_from(start.parts if start else starts.origin)
         retention = None
         if before.evictions and before.previous is not None and len(before.prefix) and settings.retention.weight:
             retention = Retention(readout, before.previous.to(device), sampler.pool, settings.retention.weight)
@@ -88,6 +94,8 @@ def train(
             progress=progress,
         )
     after = composer.remember(before, name)
+    if key is not None:
+        after = replace(after, starts=starts.after(name, key, composer.own_parts()))
     with torch.no_grad():
         prompt = composer()
     probe = sampler.pool[:PROBE_ROWS]
@@ -101,6 +109,7 @@ def train(
         loss=loss,
         trained_parameters=sum(tensor.numel() for tensor in (*composer.parameters(), *readout.parameters())),
         influences=composer.influences(after.sources),
+        started_from=start.source if start else None,
         warnings=readout.warnings + _collapse_warnings(backbone, readout, prompt, probe),
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         threads=torch.get_num_threads(),
@@ -138,7 +147,7 @@ def first_memory(backbone: Backbone, settings: MethodSettings) -> Memory:
 def new_composer(
     backbone: Backbone, memory: Memory, labels: Sequence[str], recipe: Recipe, settings: MethodSettings
 ) -> Composer:
-    gates = torch.tensor([recipe.new_gate, *[recipe.old_gate] * len(memory.sources), recipe.new_gate])
+    gates = torch.tensor([recipe.prefix_gate, *[recipe.old_gate] * len(memory.sources), recipe.new_gate])
     return Composer(
         memory,
         backbone.starting_rows(settings.prompt.length, labels),

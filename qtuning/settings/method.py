@@ -16,6 +16,9 @@ class Prompt(Record):
     mlp: Annotated[bool, Scope.TASK, Field(description="Train the prompt through a residual MLP.")] = True
     gates: Annotated[Addition, Scope.INIT, Field(description="Learn a bias on the attention to each prompt.")] = "auto"
     depth: Annotated[Addition, Scope.INIT, Field(description="Learn an offset to the prompt in every layer.")] = "auto"
+    warm_start: Annotated[
+        Addition, Scope.TASK, Field(description="On an encoder, start from the prompts of like tasks.")
+    ] = "auto"
 
 
 class Prefix(Record):
@@ -39,6 +42,9 @@ class Readout(Record):
     all_layers: Annotated[Addition, Scope.INIT, Field(description="An encoder's head reads every layer.")] = "auto"
     label_words: Annotated[
         Addition, Scope.TASK, Field(description="An encoder's head learns from the labels' own words too.")
+    ] = "auto"
+    leave_one_out: Annotated[
+        Addition, Scope.TASK, Field(description="Train on each row with a head that was fitted to the other rows.")
     ] = "auto"
 
 

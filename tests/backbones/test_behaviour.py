@@ -116,7 +116,8 @@ def test_a_text_past_the_models_positions_is_cut(run):
 
 
 def test_steps_lower_the_loss(run):
-    before, after = (learn(run.backbone, table=tiny_task(6), train={"steps": steps}) for steps in (0, 4))
+    task = {"table": tiny_task(6), "readout": {"leave_one_out": False}}  # That would lower another loss than this.
+    before, after = (learn(run.backbone, **task, train={"steps": steps}) for steps in (0, 4))
     assert after.report.loss < before.report.loss
 
 

@@ -1,14 +1,23 @@
+import math
+import random
+
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from torch.nn.functional import one_hot, pad
 
-from qtuning.backbones.head import CROP_TOKENS, fit_logistic
+from qtuning.backbones.head import CROP_TOKENS
+from qtuning.backbones.linear import LeaveOneOut, fit_logistic
 from qtuning.backbones.pinning import resolve_settings
+from qtuning.learning.prompt import Prompt
+from qtuning.learning.snapshot import Snapshot
 from qtuning.operations.answering import Answerer
+from qtuning.operations.scoring import score
 from qtuning.settings import Settings
 from tests.learners import learn, tiny_backbone, tiny_pin
+from tests.tiny import tiny_task
 
 
 def new_head(**columns):
@@ -55,3 +64,77 @@ def test_a_step_sees_a_stretch_of_a_long_text_and_the_whole_of_a_pair():
     assert len({tuple(crop.ids) for crop in crops}) > 1
     pair = head.encode(pa.table({"text": [long], "text_pair": ["cat"]}))
     assert head.vary(pair) == pair
+
+
+@pytest.mark.parametrize("places", [[3, 0, 11], [None, 5, None]])
+def test_leaving_one_out_agrees_with_a_ridge_regression_on_the_other_rows(places):
+    torch.manual_seed(0)
+    features, truth, counts, asked = torch.randn(12, 20), torch.arange(12) % 3, torch.rand(12) + 0.5, torch.randn(3, 20)
+    found = LeaveOneOut(features, truth, counts, classes=3, penalty=0.8).scores(asked, places)
+    table, asked = (pad(rows - features.mean(dim=0), (0, 1), value=1) for rows in (features, asked))
+    for scores, row, place in zip(found, asked, places, strict=True):
+        others = [other for other in range(12) if other != place]
+        ridge = Ridge(0.8, fit_intercept=False).fit(table[others], one_hot(truth)[others] - 1 / 3, counts[others])
+        np.testing.assert_allclose(scores, ridge.predict(row[None])[0], atol=1e-4)
+
+
+def test_a_step_cannot_score_a_row_by_its_own_label(monkeypatch):
+    """These labels are arbitrary, so only a head that has seen a row can know it."""
+    monkeypatch.setattr("qtuning.backbones.head.INPUT_DROPOUT", 0.0)
+    table = pa.table({"text": list("abcdefghijklmnopqrstuvwx"), "label": list("01" * 12)})
+
+    def loss(leave_one_out):
+        settings = resolve_settings(tiny_pin(), Settings(readout={"leave_one_out": leave_one_out}))
+        head, bare = tiny_backbone().new_readout("classification", table, settings), Prompt(torch.empty(0, 32))
+        head.calibrate(bare, head.encode(table))
+        return head.loss(bare, head.vary(head.encode(table)), training=True) / len(table)
+
+    assert loss(False) < math.log(2) / 2
+    assert loss(True) > 0.9 * math.log(2)
+
+
+def test_steps_lower_the_loss_of_rows_that_are_left_out(monkeypatch):
+    monkeypatch.setattr("qtuning.backbones.head.INPUT_DROPOUT", 0.0)
+
+    def loss(steps):
+        table = tiny_task(16)
+        prompt = Snapshot.from_bytes(learn(tiny_backbone(), table=table, train={"steps": steps}).snapshot).prompt
+        head = new_head(**table.to_pydict())
+        head.calibrate(prompt, head.encode(table))
+        return head.loss(prompt, head.vary(head.encode(table))[:16], training=True)
+
+    assert loss(20) < 0.98 * loss(0)
+
+
+def test_the_ridge_head_takes_a_bounded_table_and_follows_the_steps(monkeypatch):
+    monkeypatch.setattr("qtuning.backbones.head.RIDGE_ROWS", 3)
+    torch.manual_seed(0)
+    head = new_head(text=["a", "b"], label=["0", "1"])
+    rows = head.encode(pa.table({"text": ["cat", "dog", "red", "one", "two"], "label": list("01010")}))
+    head.calibrate(Prompt(torch.empty(0, 32)), rows)
+    before, batch = head.ridge.centred + head.ridge.mean, head.vary(rows[2:])
+    assert [row.place for row in batch] == [2, None, None]
+    head.loss(Prompt(torch.randn(4, 32)), batch, training=True)
+    head.vary(rows)
+    moved = (head.ridge.centred + head.ridge.mean - before).norm(dim=1) > 1e-4
+    assert moved.tolist() == [False, False, True]
+
+
+def test_a_head_learns_whether_two_texts_are_the_same():
+    """No linear head on the mean of both texts can."""
+    draw, words = random.Random(0), list("abcdefghijklmnopqrstuvwxyz")
+
+    def pairs(count):
+        rows = [(*draw.sample(words, 2), number % 2) for number in range(count)]
+        return pa.Table.from_pylist(
+            [{"text": a, "text_pair": a if same else b, "label": str(same)} for a, b, same in rows]
+        )
+
+    trained = learn(tiny_backbone(), table=pairs(40), train={"steps": 0})
+    assert score(Answerer(tiny_backbone(), trained.snapshot), pairs(60)).score > 0.9
+
+
+def test_a_pair_with_an_empty_second_text_is_still_a_pair():
+    head = new_head(text=["a", "b"], text_pair=["c", "d"], label=["x", "y"])
+    rows = head.encode(pa.table({"text": ["cat", "cat"], "text_pair": ["dog", ""]}))
+    assert [row.second for row in rows] == [3, 3]

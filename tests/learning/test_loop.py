@@ -23,7 +23,7 @@ def gradients():
     memory, readout = Memory.from_bytes(trained.memory), Answerer(backbone, trained.snapshot).readout
     options = {"scale": 0.1, "mlp": True, "aggregation": True, "gates": torch.zeros(2, 4, 3), "depth_layers": 2}
     retention = Retention(readout, Prompt(torch.randn(5, 32)), readout.encode(tiny_task(8)), weight=0.01)
-    return Gradients(backbone, Composer(memory, torch.randn(2, 32), **options), readout, retention, part_size=8)
+    return Gradients(backbone, Composer(memory, torch.randn(2, 32), **options), readout, retention)
 
 
 def spy_on_loss(readout, monkeypatch, most_rows):
