@@ -41,10 +41,15 @@ def new_learner(variant: str, seed: int, model: str, machine: Machine) -> Any:
 
 
 def run_cell(cell: Cell, bench: Bench) -> dict[str, Any]:
-    """Scores each task when it is learned, and again from what was stored once the stream has ended."""
+    """Scores each task when it is learned, and again once the stream has ended.
+
+    A snapshot cannot change, and scoring costs as much as training. So of the learners that keep snapshots, only
+    our defaults in order 0 are scored again. A peer's tasks share nothing, so it cannot forget.
+    """
     tasks = read_stream(bench.data, cell.stream, cell.rows, cell.order, cell.split)
     learner = new_learner(cell.variant, cell.order, bench.model, bench.machine)
     device = learner.backbone.device
+    again = cell.variant == "one-prompt" or (cell.variant, cell.order) == ("default", 0)
     learned, first, seconds, peak = [], [], 0.0, 0
     groups = [tasks] if isinstance(learner, MultiTask) else [[task] for task in tasks]
     for group in groups:
@@ -55,7 +60,7 @@ def run_cell(cell: Cell, bench: Bench) -> dict[str, Any]:
         seconds += time.perf_counter() - started
         peak = max(peak, torch.cuda.max_memory_allocated(device) if device.type == "cuda" else 0)
         first += [one.scores(task.held_out) for one, task in zip(new, group, strict=True)]
-        learned += [one if one.lasts else None for one in new]
+        learned += [one if again else None for one in new]
         last = new[-1]
         print(*cell, f"{len(first)}/{len(tasks)} {first[-1].score:.3f}", file=sys.stderr, flush=True)
     final = [
@@ -66,6 +71,7 @@ def run_cell(cell: Cell, bench: Bench) -> dict[str, Any]:
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "when_learned": [round(scores.score, 4) for scores in first],
         "final": {task.name: round(scores.score, 4) for task, scores in zip(tasks, final, strict=True)},
+        "scored_again": all(learned),
         "macro_f1": round(sum(scores.metrics["macro_f1"] for scores in final) / len(tasks), 4),
         "trained_numbers": last.trained_numbers,
         "stored_bytes": last.stored_bytes,

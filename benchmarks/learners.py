@@ -26,8 +26,6 @@ class Learned:
     scores: Callable[[pa.Table], Scores]
     trained_numbers: int
     stored_bytes: int
-    lasts: bool = True
-    """False if `scores` must be called before the next task. A peer's tasks share nothing, so it cannot forget."""
 
 
 @dataclass

@@ -31,8 +31,8 @@ ADAPTERS: dict[str, Callable[[int], peft.PeftConfig]] = {
     "peft-prefix": lambda rows: peft.PrefixTuningConfig(task_type="FEATURE_EXTRACTION", num_virtual_tokens=rows),
     "lora": lambda _: peft.LoraConfig(task_type="FEATURE_EXTRACTION", r=8, lora_alpha=16),
 }
-RATES = {"peft-prompt": 0.01, "peft-prefix": 0.03, "lora": 0.003, "setfit": 2e-5}
-"""Usual values, not tuned here. `--suite peer-rates` tries others on validation rows."""
+RATES = {"peft-prompt": 0.01, "peft-prefix": 0.03, "lora": 0.003, "setfit": 2e-4}
+"""The best of `--suite peer-rates`, on validation rows. Prefix tuning is only timed."""
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Embedder:
             answers = head.predict(self.embed(self.encode(table))).tolist()
             return score_labels(table["label"].to_pylist(), answers, head.classes_.tolist())
 
-        return Learned(scores, numbers, 4 * numbers, lasts=False)
+        return Learned(scores, numbers, 4 * numbers)
 
     def encode(self, table: pa.Table) -> list[dict[str, list[int]]]:
         columns = [table[name].to_pylist() for name in ("text", "text_pair") if name in table.column_names]
@@ -164,7 +164,7 @@ class SetFit:
             return score_labels(table["label"].to_pylist(), answers, labels)
 
         numbers = sum(parameter.numel() for parameter in model.model_body.parameters()) + model.model_head.coef_.size
-        return Learned(scores, numbers, 4 * numbers, lasts=False)
+        return Learned(scores, numbers, 4 * numbers)
 
 
 def _cropped(row: dict[str, list[int]]) -> dict[str, list[int]]:

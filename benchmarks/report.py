@@ -11,7 +11,20 @@ from statistics import fmean, median, stdev
 from typing import Any
 
 from benchmarks.accuracy import RESULTS, read_results
-from benchmarks.suites import ABLATED, ABLATIONS, BASELINES, MAIN, PEERS, RELATED, T5_VARIANTS, Cell
+from benchmarks.suites import (
+    ABLATED,
+    ABLATIONS,
+    BASELINES,
+    EVICTED,
+    EVICTIONS,
+    MAIN,
+    ON_T5,
+    PEERS,
+    RELATED,
+    SUITES,
+    T5_VARIANTS,
+    Cell,
+)
 from benchmarks.variants import VARIANTS
 from qtuning.operations.transfer import backward_transfer, forward_transfer
 
@@ -33,6 +46,13 @@ def runs(results: Results, stream: str, rows: int, variant: str) -> dict[int, di
     return {cell.order: record for cell, record in results.items() if cell._replace(order=0) == wanted}
 
 
+def compared(results: Results, stream: str, rows: int, variants: Sequence[str]) -> dict[str, dict[int, dict[str, Any]]]:
+    """The variants that were run, each in the orders that all of them were: an order also draws other rows."""
+    found = {variant: records for variant in variants if (records := runs(results, stream, rows, variant))}
+    orders = [order for order in {cell.order for cell in results} if all(order in one for one in found.values())]
+    return {variant: {order: records[order] for order in orders} for variant, records in found.items() if orders}
+
+
 def mean_score(record: dict[str, Any]) -> float:
     return fmean(record["final"].values())
 
@@ -46,7 +66,8 @@ def points(shares: Sequence[float], sign: str = "") -> str:
 
 def scores(results: Results, streams: Sequence[tuple[str, int]], variants: Sequence[str]) -> str:
     """Rows and columns with no result at all are named below the table."""
-    cells = {(v, s): points(list(map(mean_score, runs(results, *s, v).values()))) for v in variants for s in streams}
+    found = {s: compared(results, *s, variants) for s in streams}
+    cells = {(v, s): points(list(map(mean_score, found[s].get(v, {}).values()))) for v in variants for s in streams}
     kept = [v for v in variants if any(cells[v, s] != NOT_RUN for s in streams)]
     columns = [s for s in streams if any(cells[v, s] != NOT_RUN for v in variants)]
     missing = [VARIANTS[v].title for v in variants if v not in kept]
@@ -68,7 +89,7 @@ def related(results: Results) -> str:
 
 
 def by_task(results: Results, stream: str) -> str:
-    found = {v: list(records.values()) for v in ("default", *PEERS) if (records := runs(results, stream, 20, v))}
+    found = {v: list(records.values()) for v, records in compared(results, stream, 20, ("default", *PEERS)).items()}
     names = sorted({name for records in found.values() for name in records[0]["final"]})
     lines = [[name, *(points([r["final"][name] for r in records]) for records in found.values())] for name in names]
     return table(["Accuracy, %", *(VARIANTS[variant].title for variant in found)], lines)
@@ -76,16 +97,14 @@ def by_task(results: Results, stream: str) -> str:
 
 def measures(results: Results, stream: str) -> str:
     lines, frozen = [], runs(results, stream, 20, "frozen")
-    for variant in ("default", *BASELINES, *PEERS):
-        if not (records := runs(results, stream, 20, variant)):
-            continue
+    for variant, records in compared(results, stream, 20, ("default", *BASELINES, *PEERS)).items():
         first = {o: dict(zip(r["final"], r["when_learned"], strict=True)) for o, r in records.items()}
         some = next(iter(records.values()))
         lines.append(
             [
                 VARIANTS[variant].title,
                 points([record["macro_f1"] for record in records.values()]),
-                points([backward_transfer(first[order], record["final"]) for order, record in records.items()], "+"),
+                points([backward_transfer(first[o], r["final"]) for o, r in records.items() if r["scored_again"]], "+"),
                 points([forward_transfer(first[o], frozen[o]["final"]) for o in records if o in frozen], "+"),
                 f"{4 * some['trained_numbers'] / 1e3:,.0f}",
                 f"{some['stored_bytes'] / 1e3:,.0f}",
@@ -107,6 +126,16 @@ def drift(results: Results) -> str:
     starts = range(0, 70, 10)
     line = [points([fmean(one[start : start + 10]) for one in gains], "+") for start in starts]
     return table(["Tasks", *(f"{start + 1}-{start + 10}" for start in starts)], [["Gain, points", *line]])
+
+
+def rates(results: Results) -> str:
+    lines = [
+        [VARIANTS[name].title, rate, cell.stream, points([mean_score(results[cell])])]
+        for cell in SUITES["peer-rates"]
+        if cell in results
+        for name, rate in [cell.variant.split("@")]
+    ]
+    return table(["Peer", "Rate", "Stream", "Validation accuracy, %"], lines)
 
 
 def speed(path: Path) -> str:
@@ -141,14 +170,16 @@ def growth(path: Path, plot: Path) -> str:
 
 def blocks(results: Results) -> dict[str, Callable[[], str]]:
     return {
-        "peers": lambda: scores(results, MAIN, ("default", "no-steps", *PEERS)),
+        "peers": lambda: scores(results, MAIN, ("default", *PEERS)),
         "unlike": lambda: by_task(results, "unlike"),
         "baselines": lambda: scores(results, MAIN, ("default", *BASELINES)),
-        "measures": lambda: measures(results, "unlike") + "\n\n" + measures(results, "lifelong70"),
+        "measures": lambda: "\n\n".join(measures(results, stream) for stream in ("emotion", "lifelong70")),
         "drift": lambda: drift(results),
         "related": lambda: related(results),
         "ablations": lambda: scores(results, ABLATED, ("default", *ABLATIONS)),
-        "t5": lambda: scores(read_results(RESULTS / "t5-small.jsonl"), [("short", 20)], T5_VARIANTS),
+        "evictions": lambda: scores(results, EVICTED, ("default", *EVICTIONS)),
+        "t5": lambda: scores(read_results(RESULTS / "t5-small.jsonl"), ON_T5, T5_VARIANTS),
+        "rates": lambda: rates(results),
         "speed": lambda: speed(RESULTS / "speed-peers-cpu.json"),
         "growth": lambda: growth(RESULTS / "speed-growth-cpu.json", PAGE.with_name("growth.png")),
     }

@@ -37,7 +37,7 @@ from qtuning.settings import Machine
 MEASURED_TASK = 12
 """Of lifelong70: five labels, short texts."""
 GROWTH_STEPS = 8
-PLACES = {"default": (11, 70), "progressive": (11, 70)}
+PLACES = {"default": (11, 40, 70), "progressive": (11, 40, 70)}
 
 
 def timed(work: Callable[[], Any], device: torch.device) -> tuple[float, Any]:

@@ -20,6 +20,7 @@ STREAMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "short": ("cl15", ("yelp", "amazon", "dbpedia", "ag_news", "yahoo")),
     "unlike": ("cl15", (*SENTIMENT, "dbpedia", "ag_news", "yahoo")),
     "sentiment": ("cl15", SENTIMENT),
+    "tuning": ("cl15", ("sst2", "ag_news")),
 }
 """For each stream, its folder and the parts of names that select its tasks."""
 

@@ -24,43 +24,29 @@ def grid(
     ]
 
 
-PEERS = ("frozen", "peft-prompt", "lora", "setfit")
+PEERS = ("frozen", "lora", "peft-prompt", "setfit")
 BASELINES = ("paper", "per-task", "shared-prefix", "progressive", "progressive-20", "one-prompt", "multi-task")
 ABLATIONS = (
-    *(
-        "no-steps",
-        "no-gates",
-        "no-depth",
-        "last-layer",
-        "no-label-words",
-        "joint",
-        "no-mlp",
-        "no-aggregation",
-        "no-prefix",
-    ),
-    *("no-retention", "no-rescale", "fifo", "random", "queue-5", "length-5", "length-20"),
+    *("no-steps", "no-leave-one-out", "no-warm-start", "no-gates", "no-depth", "last-layer", "no-label-words"),
+    *("joint", "no-mlp", "no-aggregation", "no-prefix", "length-5", "length-20"),
 )
+EVICTIONS = ("no-retention", "no-rescale", "fifo", "random", "queue-5")
+"""The ablations that need a stream longer than the queue."""
 T5_VARIANTS = ("default", "paper", "per-task", "progressive-50", "no-steps")
-MAIN = (("unlike", 20), ("lifelong70", 20), ("cl15", 20), ("short", 20), ("short", 200))
-RELATED = tuple((stream, rows) for stream in ("sentiment", "emotion", "banking") for rows in (5, 20))
-ABLATED = (("unlike", 20), ("cl15", 20), ("banking", 5))
-TRIED_RATES = {
-    "lora": (0.001, 0.003, 0.01),
-    "peft-prompt": (0.003, 0.01, 0.03),
-    "setfit": (2e-5, 1e-4, 3e-4),
-    "paper": (0.03, 0.1, 0.3),
-}
+
+MAIN = (("unlike", 20), ("emotion", 20), ("lifelong70", 20), ("cl15", 20), ("short", 20), ("short", 200))
+RELATED = tuple((stream, rows) for stream in ("emotion", "sentiment", "banking") for rows in (5, 20))
+ABLATED, EVICTED, ON_T5 = [("emotion", 20)], [("banking", 5)], [("short", 20)]
 
 SUITES = {
     "peers": grid(MAIN, ("default", *PEERS)),
-    "related": grid(RELATED, ("default", "per-task", "frozen")),
-    "baselines": grid(MAIN, BASELINES),
-    "ablations": grid(ABLATED, ("default", *ABLATIONS)),
-    "t5": grid([("short", 20)], T5_VARIANTS),
-    "peer-rates": grid(
-        [("unlike", 20), ("emotion", 20)],
-        [f"{name}@{rate}" for name, rates in TRIED_RATES.items() for rate in rates],
-        [0],
-        "validation",
-    ),
+    "related": grid(RELATED, ("default", "per-task")),
+    "baselines": grid(MAIN, ("default", *BASELINES)),
+    "ablations": grid(ABLATED, ("default", *ABLATIONS)) + grid(EVICTED, ("default", *EVICTIONS)),
+    "t5": grid(ON_T5, T5_VARIANTS),
+    "peer-rates": [
+        *grid([("tuning", 20), ("emotion", 20)], ("lora@0.001", "lora@0.003", "lora@0.01"), [0], "validation"),
+        *grid([("tuning", 20)], ("peft-prompt@0.01", "peft-prompt@0.1"), [0], "validation"),
+        *grid([("tuning", 20)], ("setfit@2e-05", "setfit@0.0002"), [0], "validation"),
+    ],
 }

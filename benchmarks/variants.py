@@ -11,9 +11,10 @@ class Variant(NamedTuple):
     learner: str = "queue"
 
 
-_NO_QUEUE = {"queue": {"size": 1, "aggregation": False}, "retention": {"weight": 0}}
+_COLD = {"prompt": {"warm_start": False}}
+_NO_QUEUE = {**_COLD, "queue": {"size": 1, "aggregation": False}, "retention": {"weight": 0}}
 _ALONE = {**_NO_QUEUE, "prefix": {"length": 0}}
-_PROGRESSIVE = {"queue": {"eviction": "none", "aggregation": False}, "prefix": {"length": 0}}
+_PROGRESSIVE = {**_COLD, "queue": {"eviction": "none", "aggregation": False}, "prefix": {"length": 0}}
 
 VARIANTS = {
     "default": Variant("**qtuning, defaults**", {}),
@@ -35,6 +36,8 @@ VARIANTS = {
     "no-depth": Variant("`prompt.depth=false`", {"prompt": {"depth": False}}),
     "last-layer": Variant("`readout.all_layers=false`", {"readout": {"all_layers": False}}),
     "no-label-words": Variant("`readout.label_words=false`", {"readout": {"label_words": False}}),
+    "no-leave-one-out": Variant("`readout.leave_one_out=false`", {"readout": {"leave_one_out": False}}),
+    "no-warm-start": Variant("`prompt.warm_start=false`", _COLD),
     "no-mlp": Variant("`prompt.mlp=false`", {"prompt": {"mlp": False}}),
     "no-aggregation": Variant("`queue.aggregation=false`", {"queue": {"aggregation": False}}),
     "no-prefix": Variant("`prefix.length=0`", {"prefix": {"length": 0}}),

@@ -24,10 +24,10 @@ from qtuning.flows.retrying import one_at_a_time, stage
 from qtuning.flows.workspaces import scratch_workspace
 from qtuning.operations import undoing
 from qtuning.operations.attempts import FileMarks, Marks
-from qtuning.operations.collecting import SETTLE_SECONDS, Collection
 from qtuning.operations.inbox import pending
-from qtuning.operations.sources import open_source
 from qtuning.operations.verifying import Inspection
+from qtuning.operations.watched.collecting import SETTLE_SECONDS, Collection
+from qtuning.operations.watched.sources import open_source
 from qtuning.operations.workspace import Workspace
 from qtuning.records import Record
 from qtuning.results import Outcome

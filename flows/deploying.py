@@ -20,8 +20,8 @@ from qtuning.errors import InputError, NotFoundError, QTuningError
 from qtuning.flows import deployed, events
 from qtuning.flows.deployed import Watched
 from qtuning.flows.launching import require_api
-from qtuning.operations.repository import Repository
-from qtuning.operations.sources import open_source
+from qtuning.operations.watched.repository import Repository
+from qtuning.operations.watched.sources import open_source
 from qtuning.operations.workspace import Workspace
 
 SLOTS = 3

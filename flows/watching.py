@@ -26,7 +26,7 @@ from qtuning.flows.launching import deliver_events, quiet_console, require_api
 from qtuning.flows.liveness import find_runs
 from qtuning.flows.local_server import local_server
 from qtuning.flows.reporting import HELD
-from qtuning.operations.sources import SourceError, open_source
+from qtuning.operations.watched.sources import SourceError, open_source
 from qtuning.operations.workspace import Workspace
 from qtuning.store.encoding import sha256
 

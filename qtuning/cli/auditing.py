@@ -178,6 +178,8 @@ def _provenance(step: Provenance) -> Iterator[tuple[str, str]]:
         dropped = f"; dropped {', '.join(cut.dropped)}" if cut.dropped else ""
         kept = f"{cut.variance_kept:.1%} of the variance kept"
         yield "De-Q", f"{cut.method}: {cut.rows_before} to {cut.rows_after} rows, {kept}{dropped}"
+    if run.started_from:
+        yield "warm start", run.started_from
     yield (
         "training",
         f"{run.steps} steps in {run.seconds:.1f} s on {run.device}, peak {run.peak_memory_bytes >> 20} MiB",

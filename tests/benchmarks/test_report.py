@@ -24,8 +24,12 @@ def results(tmp_path):
 
 def test_a_table_has_test_scores_only_and_names_what_was_not_run(results):
     text = scores(read_results(results), [("emotion", 5), ("banking", 5)], ["default", "per-task", "frozen"])
-    assert "| **qtuning, defaults** | 70.0 ± 14.1 |\n| A prompt per task | 75.0 |" in text
+    assert "| **qtuning, defaults** | 80.0 |\n| A prompt per task | 75.0 |" in text
     assert text.endswith("Not run: Frozen embeddings; banking at 5 rows.")
+
+
+def test_several_orders_give_a_spread(results):
+    assert "| 70.0 ± 14.1 |" in scores(read_results(results), [("emotion", 5)], ["default"])
 
 
 def test_the_gain_compares_the_same_orders(results):

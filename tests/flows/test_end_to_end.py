@@ -3,7 +3,7 @@
 import pytest
 
 from qtuning.flows.liveness import PULSE
-from tests.flows.drops import ONE_LABEL, put, task_csv
+from tests.drops import ONE_LABEL, put, task_csv
 from tests.flows.processes import eventually, kill_tree
 from tests.flows.server import events_of, new_pool, runs_of
 from tests.streams import cli, new_stream, rows, teach

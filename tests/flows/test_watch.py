@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from qtuning.operations.attempts import ATTEMPTS
-from tests.flows.drops import ONE_LABEL, put, task_csv
+from tests.drops import ONE_LABEL, put, task_csv
 from tests.flows.processes import children, eventually, is_gone
 from tests.streams import cli, new_stream, rows
 
