@@ -85,12 +85,13 @@ def test_progress_counts_every_step(backbone):
 
 
 def test_validation_rows_choose_the_step_and_may_choose_step_0(backbone):
-    agreeing = tiny_task(12, seed=5)
-    opposed = relabel(agreeing, [*agreeing["label"].to_pylist()[1:], "never seen"])
+    rows = tiny_task(12, seed=5)
+    opposed = relabel(rows, [*rows["label"].to_pylist()[1:], "never seen"])
     stopped = learn(backbone, validation=opposed, train={"steps": 9})
     assert stopped.report.steps == 0
     assert stopped.snapshot == learn(backbone, validation=opposed, train={"steps": 0}).snapshot
-    assert learn(backbone, validation=agreeing, train={"steps": 9}).report.steps > 0
+    memorising = {"train": {"steps": 9}, "readout": {"leave_one_out": False}}
+    assert learn(backbone, validation=tiny_task(), **memorising).report.steps > 0
 
 
 def test_a_collapse_is_reported(backbone):
@@ -106,7 +107,8 @@ def test_a_run_that_diverges_is_an_error(backbone, steps):
 
 def test_the_memory_holds_neither_texts_nor_labels(stream):
     header = json.loads(stream[0].memory[8 : 8 + int.from_bytes(stream[0].memory[:8], "little")])
-    assert json.loads(header["__metadata__"]["qtuning"]) == {"format": 1, "sources": ["task0"], "evictions": 0}
+    values = json.loads(header["__metadata__"]["qtuning"])
+    assert values == {"format": 1, "sources": ["task0"], "evictions": 0, "starts": ["task0"]}
 
 
 def test_the_snapshot_keeps_its_own_length_limit(backbone):
