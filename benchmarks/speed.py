@@ -37,6 +37,8 @@ from qtuning.settings import Machine
 MEASURED_TASK = 12
 """Of lifelong70: five labels, short texts."""
 GROWTH_STEPS = 8
+GROWTH_PREDICTIONS = 7
+"""One takes a second, which is too short to time on a shared machine."""
 PLACES = {"default": (11, 40, 70), "progressive": (11, 40, 70)}
 
 
@@ -113,7 +115,7 @@ def _one_arrival(variant: str, memory: bytes | None, task: Task, model: str, mac
     steps = learner.settings.train.model_copy(update={"steps": GROWTH_STEPS})
     learner.settings, device = learner.settings.model_copy(update={"train": steps}), learner.backbone.device
     training, scorer = timed(partial(_learn, learner, memory, task), device)
-    prediction, _ = timed(partial(scorer, task.held_out), device)
+    prediction = median(timed(partial(scorer, task.held_out), device)[0] for _ in range(GROWTH_PREDICTIONS))
     return {"training": training, "prediction": prediction, "peak_bytes": _own_peak(device)}
 
 
