@@ -110,6 +110,10 @@ class Mixture:
                 self.current = readout
                 yield next(batches)
 
+    def vary(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """The loop looks this up before it draws the batch, which is what chooses the readout."""
+        return self.current.vary(examples)
+
     def parameters(self) -> list[Tensor]:
         return [tensor for readout in self.readouts for tensor in readout.parameters()]
 

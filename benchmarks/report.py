@@ -181,7 +181,7 @@ def blocks(results: Results) -> dict[str, Callable[[], str]]:
         "t5": lambda: scores(read_results(RESULTS / "t5-small.jsonl"), ON_T5, T5_VARIANTS),
         "rates": lambda: rates(results),
         "speed": lambda: speed(RESULTS / "speed-peers-cpu.json"),
-        "growth": lambda: growth(RESULTS / "speed-growth-cpu.json", PAGE.with_name("growth.png")),
+        "growth": lambda: growth(RESULTS / "speed-growth-cpu.json", PAGE.parent / "images" / "growth.png"),
     }
 
 

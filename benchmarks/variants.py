@@ -49,7 +49,7 @@ VARIANTS = {
     "length-5": Variant("`prompt.length=5`", {"prompt": {"length": 5}}),
     "length-20": Variant("`prompt.length=20`", {"prompt": {"length": 20}}),
     "joint": Variant("`attention=joint`, so no depth", {"attention": "joint"}),
-    "no-steps": Variant("`train.steps=0`: our head alone", {**_ALONE, "train": {"steps": 0}}),
+    "no-steps": Variant("`train.steps=0`", {**_ALONE, "train": {"steps": 0}}),
     # Peers.
     "frozen": Variant("Frozen embeddings", {}, "peer"),
     "peft-prompt": Variant("PEFT prompt tuning", {}, "peer"),

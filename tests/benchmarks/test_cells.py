@@ -1,10 +1,14 @@
 """The accuracy benchmark on a tiny model, so that its baselines and peers keep running."""
 
 import json
+import random
+from itertools import repeat
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.cells import Bench, run_cell
+from benchmarks.learners import Mixture
 from benchmarks.streams import read_stream
 from benchmarks.suites import SUITES, Cell
 from benchmarks.variants import parse_variant
@@ -37,6 +41,14 @@ def test_validation_rows_are_training_rows_that_were_not_drawn(data):
 def test_every_variant_of_every_suite_has_valid_settings():
     for variant in {cell.variant for cells in SUITES.values() for cell in cells}:
         assert resolve_settings(tiny_pin(), parse_variant(variant, 0)[1]).attention in ("joint", "isolated")
+
+
+def test_in_a_mixture_each_batch_goes_to_its_own_tasks_readout():
+    readouts = [SimpleNamespace(vary=lambda batch, name=name: [*batch, name]) for name in "ab"]
+    samplers = [SimpleNamespace(pool=[], batches=lambda _, name=name: repeat([name])) for name in "ab"]
+    mixture = Mixture(readouts, samplers, random.Random(0))
+    batches = mixture.batches(1)
+    assert {tuple(mixture.vary(next(batches))) for _ in range(8)} == {("a", "a"), ("b", "b")}
 
 
 @pytest.mark.parametrize("variant", ["default", "one-prompt", "multi-task", "frozen", "lora", "peft-prompt"])
