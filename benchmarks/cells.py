@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.learners import MultiTask, OnePrompt, Queue
 from benchmarks.streams import read_stream
-from benchmarks.suites import Cell
+from benchmarks.suites import MEASURED, Cell
 from benchmarks.variants import VARIANTS, parse_variant
 from qtuning.backbones.loading import load_backbone
 from qtuning.backbones.pinning import pin_model, resolve_settings
@@ -44,12 +44,13 @@ def run_cell(cell: Cell, bench: Bench) -> dict[str, Any]:
     """Scores each task when it is learned, and again once the stream has ended.
 
     A snapshot cannot change, and scoring costs as much as training. So of the learners that keep snapshots, only
-    our defaults in order 0 are scored again. A peer's tasks share nothing, so it cannot forget.
+    our defaults on the `MEASURED` streams, in order 0, are scored again. A peer's tasks share nothing, so it cannot
+    forget.
     """
     tasks = read_stream(bench.data, cell.stream, cell.rows, cell.order, cell.split)
     learner = new_learner(cell.variant, cell.order, bench.model, bench.machine)
     device = learner.backbone.device
-    again = cell.variant == "one-prompt" or (cell.variant, cell.order) == ("default", 0)
+    again = cell.variant == "one-prompt" or (cell.variant == "default" and cell.order == 0 and cell.stream in MEASURED)
     learned, first, seconds, peak = [], [], 0.0, 0
     groups = [tasks] if isinstance(learner, MultiTask) else [[task] for task in tasks]
     for group in groups:

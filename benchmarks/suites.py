@@ -35,6 +35,8 @@ EVICTIONS = ("no-retention", "no-rescale", "fifo", "random", "queue-5")
 T5_VARIANTS = ("default", "paper", "per-task", "progressive-50", "no-steps")
 
 MAIN = (("unlike", 20), ("emotion", 20), ("lifelong70", 20), ("cl15", 20), ("short", 20), ("short", 200))
+MEASURED = ("emotion", "lifelong70")
+"""The streams whose backward transfer, sizes and seconds are published."""
 RELATED = tuple((stream, rows) for stream in ("emotion", "sentiment", "banking") for rows in (5, 20))
 ABLATED, EVICTED, ON_T5 = [("emotion", 20)], [("banking", 5)], [("short", 20)]
 

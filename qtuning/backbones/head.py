@@ -14,7 +14,7 @@ from tokenizers import Encoding
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear, normalize
 
-from qtuning.backbones.linear import LeaveOneOut, fit_logistic
+from qtuning.backbones.linear import LeaveOneOut, fit_logistic, fit_ridge
 from qtuning.backbones.tokenizing import CuttingTokenizer
 from qtuning.learning.metrics import score_labels
 from qtuning.learning.prompt import Prompt
@@ -38,17 +38,22 @@ RECIPE = Recipe(
 )
 PASSES, MOST_STEPS = 2.5, 400
 INPUT_DROPOUT = 0.1
-INVERSE_PENALTY = 10.0
-"""The C of logistic regression, on features whose variances add up to 1."""
+FEW_LABELS = 12
+"""Up to here a ridge head answers better than a logistic one. Among many labels, it confuses those that are alike."""
+PENALTY = 1.0
+"""Of the head that answers, on features whose variances add up to 1."""
+LABEL_AXES_LENGTH = 3.0
+"""A ridge head reads the directions in which the labels' words differ a second time, at this length."""
 LABEL_WORDS_WEIGHT = 3.0
 """How many training rows a label's own words count as."""
 CROP_TOKENS = 72
 """A step sees a random stretch of a longer single text: cheaper, and a new row each time."""
 RIDGE_PENALTY = 2.0
+"""Of the leave-one-out head, which the steps train against."""
 RIDGE_SHARPNESS = 5.0
 """Ridge scores lie between about 0 and 1. Times this they are logits, soft enough that every row keeps teaching."""
 RIDGE_ROWS = 512
-"""The ridge head is solved again at every step, so it takes at most this many rows, and as many labels' words."""
+"""That head is solved again at every step, so it takes at most this many rows, and as many labels' words."""
 KEY_ROWS = 32
 
 
@@ -59,7 +64,7 @@ class Text(NamedTuple):
     second: int = 0
     """Where the second text of a pair begins. 0 for a single text."""
     place: int | None = None
-    """In the ridge head's table."""
+    """In the leave-one-out head's table."""
 
 
 class Head:
@@ -124,7 +129,7 @@ class Head:
         return normalize(torch.stack([halves[0], halves[-1]]), dim=1).flatten() / math.sqrt(2)
 
     def vary(self, examples: Sequence[Text]) -> Sequence[Text]:
-        """Long texts are cropped, and one label's words join the batch. The ridge head follows the last step."""
+        """Long texts are cropped, and one label's words join the batch. The leave-one-out head follows."""
         if self.ridge and self.newer:
             self.ridge.features[list(self.newer)] = torch.stack(list(self.newer.values()))
             self.ridge.refit()
@@ -146,7 +151,7 @@ class Head:
         features = self._features(states)
         truth = torch.tensor([text.label for text in texts])
         counts = torch.tensor([1.0] * len(examples) + [LABEL_WORDS_WEIGHT] * len(self.label_rows))
-        weight, bias = fit_logistic(features.cpu(), truth, counts, len(self.labels), INVERSE_PENALTY)
+        weight, bias = self._fit(features.cpu(), truth, counts)
         self.weight.copy_(weight)
         self.bias.copy_(bias)
         if self.leaves_one_out:
@@ -189,6 +194,17 @@ class Head:
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         values = {"labels": self.labels, "max_tokens": self.max_tokens}
         return values, {"weight": self.weight, "bias": self.bias, "layer_weights": self.layer_weights}
+
+    def _fit(self, features: Tensor, truth: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """The labels' words, if they have any, are the last rows."""
+        classes = len(self.labels)
+        if classes > FEW_LABELS:  # A softmax over n labels has a slope of 1/n, so this C is the same penalty.
+            return fit_logistic(features, truth, counts, classes, classes / PENALTY)
+        words = features[len(features) - len(self.label_rows) :]
+        axes = LABEL_AXES_LENGTH * normalize(words - words.mean(dim=0), dim=1)
+        weight, bias = fit_ridge(features, truth, counts, classes, PENALTY, axes)
+        sharpness = 1 + 3.5 * math.log(classes)  # Turns ridge scores into logits that are about calibrated.
+        return sharpness * weight, sharpness * bias
 
     def _states(self, prompt: Prompt, texts: Sequence[Text]) -> Tensor:
         prepared = [self.encoder.prepare(prompt)] * len(texts)

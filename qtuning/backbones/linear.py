@@ -38,6 +38,22 @@ class LeaveOneOut:
         return kernel @ self.duals - shares[:, None] * self.duals[own]
 
 
+def fit_ridge(
+    features: Tensor, truth: Tensor, counts: Tensor, classes: int, penalty: float, axes: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Ridge regression on one-hot targets. Returns the weight and the bias.
+
+    The features' products with `axes` [any, width] are further features, so weight along those costs less.
+    """
+    mean, targets = features.mean(dim=0), one_hot(truth, classes).float()
+    centred, shares = features - mean, targets.mean(dim=0)
+    stretched = centred + centred @ axes.T @ axes
+    kernel = stretched @ centred.T + 1 + torch.diag(penalty / counts)  # The 1 is the bias.
+    duals = torch.linalg.solve_ex(kernel, targets - shares).result
+    weight = duals.T @ stretched
+    return weight, shares + duals.sum(dim=0) - weight @ mean
+
+
 def fit_logistic(
     features: Tensor, truth: Tensor, counts: Tensor, classes: int, inverse_penalty: float
 ) -> tuple[Tensor, Tensor]:

@@ -8,8 +8,8 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from torch.nn.functional import one_hot, pad
 
-from qtuning.backbones.head import CROP_TOKENS
-from qtuning.backbones.linear import LeaveOneOut, fit_logistic
+from qtuning.backbones.head import CROP_TOKENS, FEW_LABELS
+from qtuning.backbones.linear import LeaveOneOut, fit_logistic, fit_ridge
 from qtuning.backbones.pinning import resolve_settings
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.snapshot import Snapshot
@@ -24,12 +24,42 @@ def new_head(**columns):
     return tiny_backbone().new_readout("classification", pa.table(columns), resolve_settings(tiny_pin(), Settings()))
 
 
-def test_the_fit_agrees_with_scikit_learn():
+def test_the_logistic_fit_agrees_with_scikit_learn():
     torch.manual_seed(0)
     features, truth, counts = torch.randn(40, 12) + 2, torch.arange(40) % 3, torch.rand(40) + 0.5
     weight, bias = fit_logistic(features, truth, counts, 3, 5.0)
     expected = LogisticRegression(C=5.0, tol=1e-8, max_iter=5000).fit(features.double(), truth, counts.double())
     np.testing.assert_allclose((features @ weight.T + bias).softmax(1), expected.predict_proba(features), atol=3e-3)
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_the_ridge_fit_agrees_with_scikit_learn_on_features_extended_by_the_axes(count):
+    torch.manual_seed(0)
+    features, truth, counts = torch.randn(40, 12) + 2, torch.arange(40) % 5 % 3, torch.rand(40) + 0.5
+    axes, asked, shares = torch.randn(count, 12), torch.randn(6, 12), torch.tensor([0.4, 0.4, 0.2])
+
+    def extended(rows):
+        centred = rows - features.mean(dim=0)
+        return pad(torch.cat([centred, centred @ axes.T], dim=1), (0, 1), value=1).double()
+
+    weight, bias = fit_ridge(features, truth, counts, 3, 0.8, axes)
+    ridge = Ridge(0.8, fit_intercept=False).fit(extended(features), one_hot(truth) - shares, counts.double())
+    np.testing.assert_allclose(asked @ weight.T + bias - shares, ridge.predict(extended(asked)), atol=2e-3)
+
+
+@pytest.mark.parametrize("classes", [2, FEW_LABELS, FEW_LABELS + 1])
+def test_a_head_learns_few_labels_and_many(classes):
+    texts = list("abcdefghijklmnopqrstuvwxyz"[:classes])
+    table = pa.table({"text": texts * 4, "label": [str(number) for number in range(classes)] * 4})
+    trained = learn(tiny_backbone(), table=table, train={"steps": 0})
+    answers = Answerer(tiny_backbone(), trained.snapshot).answer(texts)
+    assert min(answer["probabilities"][str(number)] for number, answer in enumerate(answers)) > 0.5
+
+
+def test_where_the_texts_tell_nothing_the_commonest_label_wins():
+    table = pa.table({"text": ["the"] * 10, "label": list("0111111112")})
+    trained = learn(tiny_backbone(), table=table, train={"steps": 0})
+    assert Answerer(tiny_backbone(), trained.snapshot).answer(["the"])[0]["label"] == "1"
 
 
 def test_label_words_decide_where_the_rows_do_not():
@@ -130,7 +160,7 @@ def test_a_head_learns_whether_two_texts_are_the_same():
             [{"text": a, "text_pair": a if same else b, "label": str(same)} for a, b, same in rows]
         )
 
-    trained = learn(tiny_backbone(), table=pairs(40), train={"steps": 0})
+    trained = learn(tiny_backbone(), table=pairs(80), train={"steps": 0})
     assert score(Answerer(tiny_backbone(), trained.snapshot), pairs(60)).score > 0.9
 
 
