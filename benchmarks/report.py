@@ -62,7 +62,7 @@ def points(shares: Sequence[float], sign: str = "") -> str:
     """The mean in percentage points, with the standard deviation over orders if there are several."""
     if not shares:
         return NOT_RUN
-    return f"{100 * fmean(shares):{sign}.1f}" + (f" ± {100 * stdev(shares):.1f}" if len(shares) > 1 else "")
+    return f"{100 * fmean(shares):{sign}z.1f}" + (f" ± {100 * stdev(shares):.1f}" if len(shares) > 1 else "")
 
 
 def scores(results: Results, streams: Sequence[tuple[str, int]], variants: Sequence[str]) -> str:
