@@ -1,16 +1,38 @@
-"""A store that a release wrote opens, whole, in every later one."""
+"""What a release wrote opens, whole, in every later one, and trains as it did."""
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
-from qtuning import Stream
-from tests.golden.make import observe
-from tests.streams import drain
+from qtuning import Export, Stream
+from tests.golden.make import TEXTS, observe
+from tests.streams import answers, cli, drain, teach
 
 HERE = Path(__file__).parent
+FORMATS = ["format1/minilm", "format1/t5", "format1/gpt2"]
+RECIPES = ["recipe1/bert", "recipe1/t5", "recipe1/gpt2"]
+OLDER_THAN_THE_RELEASE = {"format1/minilm": {"readout.weight", "readout.bias"}}
+"""That store's heads are logistic, where the release itself fits ridge ones. `recipe1/bert` has both of its kinds."""
+
+
+@pytest.fixture
+def stream(name, tmp_path, monkeypatch):
+    """A copy. Afterwards, every file that the release wrote must still be there as it was."""
+    monkeypatch.chdir((HERE / name).parent)
+    original, copy = HERE / name / "store", tmp_path / "store"
+    yield Stream.clone(shutil.copytree(original, copy), tmp_path / "workspace")
+    for path in filter(Path.is_file, original.rglob("*")):
+        assert (copy / path.relative_to(original)).read_bytes() == path.read_bytes()
+
+
+def expected(name):
+    return json.loads((HERE / name / "expected.json").read_text())
 
 
 def assert_holds(found, expected):
@@ -25,11 +47,55 @@ def assert_holds(found, expected):
         assert found == (pytest.approx(expected, abs=1e-3) if isinstance(expected, float) else expected)
 
 
-@pytest.mark.parametrize("name", ["format1/minilm", "format1/t5", "format1/gpt2"])
-def test_it_verifies_answers_the_same_and_learns_on(name, tmp_path, monkeypatch):
-    monkeypatch.chdir((HERE / name).parent)
-    stream = Stream.clone(shutil.copytree(HERE / name / "store", tmp_path / "store"), tmp_path / "workspace")
+@pytest.mark.parametrize("name", FORMATS)
+def test_it_verifies_answers_the_same_and_learns_on(name, stream):
     assert stream.verify().ok
-    assert_holds(observe(stream), json.loads((HERE / name / "expected.json").read_text()))
-    assert [(outcome.task, outcome.kind) for outcome in drain(stream)] == [("waiting", "learn")]
-    assert stream.verify().ok
+    assert_holds(observe(stream), expected(name))
+    assert [(outcome.task, outcome.kind) for outcome in teach(stream, "new")] == [
+        ("waiting", "learn"),
+        ("new", "learn"),
+    ]
+    assert stream.verify(replay=stream.status().revision).ok
+    assert_holds(observe(stream)["answers"], expected(name)["answers"])
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_it_rolls_back_and_forgets(name, stream):
+    before, answered = stream.status(), answers(stream, "a")
+    first, *later = before.tasks
+    drain(stream)
+    stream.rollback(1)
+    assert stream.status().tasks == [first]
+    stream.rollback(before.revision)
+    assert (stream.status().queue, answers(stream, "a")) == (before.queue, answered)
+    change = stream.forget(first)
+    assert change.relearned == stream.status().tasks == later
+    assert stream.verify(replay=change.revision).ok
+
+
+@pytest.mark.parametrize("name", FORMATS + RECIPES)
+def test_each_step_trains_the_tensors_that_it_did(name, stream, tmp_path):
+    """As `dvc repro` runs it. Another processor rounds otherwise, and Adam magnifies that for a few numbers."""
+    workspace = tmp_path / "workspace"
+    subprocess.run([sys.executable, "-m", "dvc", "pull", "--quiet"], cwd=workspace, check=True)
+    pulled = shutil.copytree(workspace / "lineage/steps", tmp_path / "pulled")
+    steps = [path.parent.name for path in pulled.glob("*/step.json")]
+    assert len(steps) >= 3
+    for step in steps:
+        outputs = [f"{step}/snapshot.safetensors", f"{step}/memory.safetensors"]
+        for output in outputs:
+            (workspace / "lineage/steps" / output).unlink()
+        assert cli("-C", workspace, "replay-step", step).code == 0
+        for output in outputs:
+            then, now = load_file(pulled / output), load_file(workspace / "lineage/steps" / output)
+            assert now.keys() == then.keys()
+            for key in then.keys() - OLDER_THAN_THE_RELEASE.get(name, set()):
+                close = torch.isclose(now[key], then[key], rtol=2e-3, atol=2e-3)
+                assert close.sum() >= 0.99 * close.numel(), (output, key)
+            shutil.copy(pulled / output, workspace / "lineage/steps" / output)
+
+
+@pytest.mark.parametrize(("name", "answered"), [("minilm", "a at 12"), ("t5", "writes at 3"), ("gpt2", "a at 3")])
+def test_an_export_answers_as_its_stream_did(name, answered, monkeypatch):
+    monkeypatch.chdir(HERE / "format1")
+    assert_holds(Export(HERE / "exports1" / name).predict(TEXTS), expected(f"format1/{name}")["answers"][answered])

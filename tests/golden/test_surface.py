@@ -1,0 +1,38 @@
+"""A program written against a release keeps working in every later one."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.golden.surface import describe
+
+RECORDS = sorted((Path(__file__).parent / "surfaces").glob("*.json"))
+
+
+def breaks(found, promised, path=""):
+    """What was removed or changed. Additions pass."""
+    if not (isinstance(found, dict) and isinstance(promised, dict)):
+        return [] if found == promised else [f"{path} was {promised!r} and is {found!r}"]
+    gone = [f"{path}/{key} is gone" for key in promised if key not in found]
+    return gone + [
+        one for key in promised if key in found for one in breaks(found[key], promised[key], f"{path}/{key}")
+    ]
+
+
+def test_every_releases_surface_is_still_there():
+    found = json.loads(json.dumps(describe()))
+    assert RECORDS
+    assert [one for record in RECORDS for one in breaks(found, json.loads(record.read_text()), record.stem)] == []
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        ({"add": {"--json": True, "--new": True}, "new": {}}, []),
+        ({"add": {}}, ["/add/--json is gone"]),
+        ({"add": {"--json": False}}, ["/add/--json was True and is False"]),
+    ],
+)
+def test_only_additions_pass(found, expected):
+    assert breaks(found, {"add": {"--json": True}}) == expected
