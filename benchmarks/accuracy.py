@@ -15,7 +15,7 @@ from typing import Any
 
 from benchmarks.streams import STREAMS
 from benchmarks.suites import SUITES, Cell, grid
-from qtuning.backbones.pinning import DEFAULT_MODEL
+from qtuning.models.pins import DEFAULT_MODEL
 from qtuning.settings import Machine
 
 RESULTS = Path(__file__).parent / "results"

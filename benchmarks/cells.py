@@ -12,9 +12,10 @@ from benchmarks.learners import MultiTask, OnePrompt, Queue
 from benchmarks.streams import read_stream
 from benchmarks.suites import MEASURED, Cell
 from benchmarks.variants import VARIANTS, parse_variant
-from qtuning.backbones.loading import load_backbone
-from qtuning.backbones.pinning import pin_model, resolve_settings
 from qtuning.learning.protocols import Backbone
+from qtuning.models.compatibility import resolve_settings
+from qtuning.models.loader import load_backbone
+from qtuning.models.pins import pin_model
 from qtuning.settings import Machine, Settings
 
 

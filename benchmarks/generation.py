@@ -19,12 +19,14 @@ import pyarrow as pa
 import torch
 
 from benchmarks.generation_peer import RATES, PromptTuning
-from qtuning.backbones.loading import load_backbone
-from qtuning.backbones.pinning import ATTENTION_MODES, pin_model
-from qtuning.learning.prompt import Prompt
-from qtuning.operations.answering import Answerer
-from qtuning.operations.scoring import score
-from qtuning.operations.training import train
+from qtuning.inference.answerer import Answerer
+from qtuning.learning.protocols import no_prompt
+from qtuning.models.families import FAMILIES
+from qtuning.models.loader import load_backbone
+from qtuning.models.pins import pin_model
+from qtuning.operations.ingest.builders import updates_for
+from qtuning.operations.ingest.trainer import train
+from qtuning.readouts.readout import new_readout
 from qtuning.records import ModelPin
 from qtuning.settings import Machine, Settings
 
@@ -67,22 +69,22 @@ def measure(run: Run, pin: ModelPin, data: Path, machine: Machine) -> dict[str, 
     training, held_out = read_rows(data / run.task, run.split)
     settings = Settings(seed=run.seed, train={"steps": run.steps, "rate": run.rate}, **LEARNERS[run.learner])
     backbone = load_backbone(pin, settings, machine)
-    readout = backbone.new_readout("generation", training, settings)
+    readout = new_readout(backbone, "generation", training, settings)
     clock = time.process_time if backbone.device.type == "cpu" else time.perf_counter
     if run.learner == "peft-prompt":
         peer = PromptTuning(readout, settings)
-        steps = readout.recipe(len(training), settings.train.batch_size).steps if run.steps == "auto" else run.steps
+        steps = updates_for(backbone, settings, len(training))
         started = clock()
         peer.learn(training, steps, RATES[pin.family] if run.rate == "auto" else run.rate)
         seconds, scores = clock() - started, peer.score(held_out)
     elif run.learner == "no-prompt":
-        nothing = backbone.prepare(Prompt(torch.empty(0, backbone.width, device=backbone.device)))
+        nothing = backbone.prepare(no_prompt(backbone))
         steps, seconds, scores = 0, 0.0, readout.score(nothing, held_out)
     else:
         started = clock()
         trained = train(backbone, None, run.task, "generation", training, training[:0], settings)
         steps, seconds = trained.report.steps, clock() - started
-        scores = score(Answerer(backbone, trained.snapshot), held_out)
+        scores = Answerer(backbone, trained.snapshot).score(held_out)
     where = {"commit": pin.commit, "device": str(backbone.device), "threads": torch.get_num_threads()}
     return {"run": run._asdict(), "metrics": scores.metrics, "steps": steps, "seconds": seconds, **where}
 
@@ -104,12 +106,12 @@ def main() -> None:
     options.results.parent.mkdir(parents=True, exist_ok=True)
     options.results.touch()
     done = {Run(**result["run"]): result for result in map(json.loads, options.results.read_text().splitlines())}
-    print("| model | task | learner | rate | seed | steps | exact match | token F1 | ROUGE-L | training, s |")
+    print("| model | task | learner | rate | seed | updates | exact match | token F1 | ROUGE-L | training, s |")
     print("|---" * 10 + "|")
     grid = options.models, options.tasks, options.learners, [options.split], options.steps, options.rates, options.seeds
     for run in map(Run._make, product(*grid)):
         pin = pin_model(run.model)
-        if LEARNERS[run.learner].get("attention", "joint") not in ATTENTION_MODES[pin.family]:
+        if LEARNERS[run.learner].get("attention", "joint") not in FAMILIES[pin.family].attention:
             continue
         if run not in done:
             done[run] = measure(run, pin, options.data, Machine(threads=options.threads))

@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from qtuning.backbones.loading import LOADERS, load_frozen
-from qtuning.backbones.writing import Lesson, Writer
-from qtuning.learning.loop import rate_factor
+from qtuning.learning.loop import rate_factor, training_precision
 from qtuning.learning.overlap import score_outputs
-from qtuning.learning.sampling import shuffled_rows
+from qtuning.learning.sampler import shuffled_rows
+from qtuning.models.loader import load_frozen
+from qtuning.readouts.writer import Lesson, Writer
 from qtuning.records import Scores
 from qtuning.settings import Settings
+from qtuning.settings.recipes import NEWEST, RECIPES
 
 RATES = {"encoder-decoder": 3.0, "decoder": 0.03}
 """The better of two rates on validation rows, for Flan-T5 small and DistilGPT-2. `--rates` tries others."""
@@ -37,15 +38,17 @@ class PromptTuning:
             num_transformer_submodules=1,
             prompt_tuning_init="SAMPLE_VOCAB",
         )
-        self.model = peft.get_peft_model(load_frozen(LOADERS[pin.family], pin, self.device), config).eval()
+        self.model = peft.get_peft_model(load_frozen(pin, self.device), config).eval()
 
     def learn(self, table: pa.Table, steps: int, rate: float) -> None:
         lessons = [self.writer.lesson(row, self.rows) for row in self.writer.encode(table)]
         optimiser = torch.optim.Adam([part for part in self.model.parameters() if part.requires_grad], lr=rate)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(step, steps))
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda step: rate_factor(steps, RECIPES[NEWEST].falling_share, step)
+        )
         batches = shuffled_rows(len(lessons), self.batch_size)
         for _ in range(steps):
-            with self.writer.generator.training():
+            with training_precision(self.writer.generator.device):
                 loss = self._loss([lessons[row] for row in next(batches)])
             optimiser.zero_grad()
             loss.backward()
@@ -63,7 +66,7 @@ class PromptTuning:
             ids = self._padded([inputs[row] for row in rows])
             written = self.model.generate(input_ids=ids, attention_mask=torch.ones_like(ids), do_sample=False, **limits)
             for row, output in zip(rows, written[:, 0 if self.t5 else length :].tolist(), strict=True):
-                outputs[row] = self.writer.answer(output)["output"]
+                outputs[row] = self.writer.framing.spell(output).strip()
         return score_outputs(table["target"].to_pylist(), [outputs[row] for row in sorted(outputs)], self.writer.metric)
 
     def _loss(self, lessons: list[Lesson]) -> Tensor:

@@ -2,23 +2,25 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 import torch
 from torch import Tensor
 
 from benchmarks.streams import Task
+from qtuning.inference.answerer import Answerer
 from qtuning.learning.composer import Composer
 from qtuning.learning.loop import fit
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Backbone, Example, Readout
-from qtuning.learning.sampling import Sampler
-from qtuning.operations.answering import Answerer
-from qtuning.operations.scoring import score
-from qtuning.operations.training import first_memory, make_room, new_composer, seeded, train
+from qtuning.learning.sampler import Sampler
+from qtuning.operations.ingest.builders import first_memory, new_composer, rates_for, updates_for
+from qtuning.operations.ingest.trainer import make_room, seeded, train
+from qtuning.readouts.readout import new_readout
 from qtuning.records import Scores
 from qtuning.settings import Settings
+from qtuning.settings.recipes import RECIPES
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Queue:
         trained = train(self.backbone, memory, task.name, "classification", task.train, task.train[:0], self.settings)
         self.memory, snapshot = trained.memory, trained.snapshot
         return Learned(
-            lambda table: score(Answerer(self.backbone, snapshot), table),
+            lambda table: Answerer(self.backbone, snapshot).score(table),
             trained.report.trained_parameters,
             len(snapshot),
         )
@@ -57,18 +59,18 @@ class OnePrompt:
 
     def learn(self, task: Task) -> Learned:
         with seeded(self.settings.seed, self.backbone.device):
-            readout = self.backbone.new_readout("classification", task.train, self.settings)
-            self._fit(readout, Sampler(task.train, readout.encode), [len(task.train)], [readout])
+            readout = new_readout(self.backbone, "classification", task.train, self.settings)
+            self._fit(
+                readout, Sampler(task.train, readout.encode, RECIPES[self.settings.recipe].pool_rows), [len(task.train)]
+            )
         return self._learned(readout)
 
-    def _fit(self, readout: Readout, sampler: Sampler, rows: list[int], readouts: list[Readout]) -> None:
-        size = self.settings.train.batch_size
-        recipes = [one.recipe(count, size) for one, count in zip(readouts, rows, strict=True)]
-        recipe = replace(recipes[0], steps=sum(one.steps for one in recipes))
-        if self.composer is None:
-            memory = first_memory(self.backbone, self.settings)
-            self.composer = new_composer(self.backbone, memory, readouts[0].labels, recipe, self.settings)
-        fit(self.backbone, self.composer, readout, sampler, recipe, batch_size=size)
+    def _fit(self, readout: Readout, sampler: Sampler, rows: list[int]) -> None:
+        backbone, settings = self.backbone, self.settings
+        self.composer = self.composer or new_composer(backbone, first_memory(backbone, settings), settings)
+        updates = sum(updates_for(backbone, settings, count) for count in rows)
+        options = {"rates": rates_for(backbone, settings), "updates": updates, "batch_size": settings.train.batch_size}
+        fit(backbone, self.composer, readout, sampler, RECIPES[settings.recipe], **options)
 
     def _learned(self, readout: Readout) -> Learned:
         @torch.no_grad()
@@ -84,10 +86,13 @@ class MultiTask(OnePrompt):
 
     def learn_all(self, tasks: Sequence[Task]) -> list[Learned]:
         with seeded(self.settings.seed, self.backbone.device):
-            readouts = [self.backbone.new_readout("classification", task.train, self.settings) for task in tasks]
-            samplers = [Sampler(task.train, readout.encode) for task, readout in zip(tasks, readouts, strict=True)]
+            readouts = [new_readout(self.backbone, "classification", task.train, self.settings) for task in tasks]
+            samplers = [
+                Sampler(task.train, readout.encode, RECIPES[self.settings.recipe].pool_rows)
+                for task, readout in zip(tasks, readouts, strict=True)
+            ]
             mixture = Mixture(readouts, samplers, random.Random(self.settings.seed))
-            self._fit(mixture, mixture, [len(task.train) for task in tasks], readouts)
+            self._fit(mixture, mixture, [len(task.train) for task in tasks])
         return [self._learned(readout) for readout in readouts]
 
 

@@ -15,14 +15,16 @@ from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.learners import Learned
 from benchmarks.streams import Task
-from qtuning.backbones.batching import length_sorted_batches
-from qtuning.backbones.head import Text, crop
-from qtuning.backbones.pinning import token_limit
-from qtuning.learning.loop import rate_factor
+from qtuning.learning.loop import rate_factor, training_precision
 from qtuning.learning.metrics import score_labels
 from qtuning.learning.protocols import Backbone
-from qtuning.learning.sampling import shuffled_rows
+from qtuning.learning.sampler import shuffled_rows
+from qtuning.models.encoder import Text
+from qtuning.models.tokens.limits import length_sorted_batches, token_limit
+from qtuning.operations.ingest.builders import updates_for
+from qtuning.readouts.head.learner import crop
 from qtuning.settings import Settings
+from qtuning.settings.recipes import NEWEST, RECIPES
 
 ADAPTERS: dict[str, Callable[[int], peft.PeftConfig]] = {
     "peft-prompt": lambda rows: peft.PromptTuningConfig(
@@ -60,7 +62,10 @@ class Embedder:
 
     def learn(self, task: Task) -> Learned:
         rows, labels = self.encode(task.train), task.train["label"].to_pylist()
-        steps, paired = steps_for(self.backbone, task, self.settings), "text_pair" in task.train.column_names
+        steps, paired = (
+            updates_for(self.backbone, self.settings, len(task.train)),
+            "text_pair" in task.train.column_names,
+        )
         trained = self._tune(rows, labels, steps, paired) if self.adapter else 0
         head = self._head(rows, labels)
         numbers = trained + head.coef_.size + head.intercept_.size
@@ -109,12 +114,14 @@ class Embedder:
         truth = torch.tensor(np.searchsorted(head.classes_, labels), device=device)
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         optimiser = torch.optim.Adam(trained, lr=self.rate, fused=True)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(step, steps))
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda step: rate_factor(steps, RECIPES[NEWEST].falling_share, step)
+        )
         batches = shuffled_rows(len(rows), self.settings.train.batch_size)
         self.model.train()
         for _ in range(steps):
             batch = next(batches)
-            with self.backbone.training():
+            with training_precision(self.backbone.device):
                 pooled = self._pool([rows[row] if paired else _cropped(rows[row]) for row in batch])
             optimiser.zero_grad()
             cross_entropy(linear(pooled, weight, bias), truth[batch]).backward()
@@ -150,7 +157,7 @@ class SetFit:
             arguments = setfit.TrainingArguments(
                 output_dir=folder,
                 batch_size=self.settings.train.batch_size,
-                max_steps=steps_for(self.backbone, task, self.settings),
+                max_steps=updates_for(self.backbone, self.settings, len(task.train)),
                 body_learning_rate=self.rate,
                 seed=self.settings.seed,
                 save_strategy="no",
@@ -168,13 +175,5 @@ class SetFit:
 
 
 def _cropped(row: dict[str, list[int]]) -> dict[str, list[int]]:
-    ids = crop(Text(row["input_ids"], [], None)).ids
+    ids = crop(Text(row["input_ids"], [], None), RECIPES[NEWEST].head.crop_tokens).ids
     return {name: values[: len(ids)] for name, values in row.items()} | {"input_ids": ids}
-
-
-def steps_for(backbone: Backbone, task: Task, settings: Settings) -> int:
-    """The steps that qtuning takes on this task."""
-    if settings.train.steps != "auto":
-        return settings.train.steps
-    readout = backbone.new_readout("classification", task.train, settings)
-    return readout.recipe(len(task.train), settings.train.batch_size).steps

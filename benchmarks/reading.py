@@ -24,9 +24,9 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from qtuning.tasks.checking import check_task
-from qtuning.tasks.parquet import digest, to_parquet
-from qtuning.tasks.reading import read_task
+from qtuning.tasks.data import digest, to_parquet
+from qtuning.tasks.reader import read_task
+from qtuning.tasks.report import check_task
 
 FORMATS = ("csv", "csv.gz", "jsonl", "json", "parquet")
 SIZES = (100_000, 1_000_000)

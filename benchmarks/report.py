@@ -27,7 +27,7 @@ from benchmarks.suites import (
     Cell,
 )
 from benchmarks.variants import VARIANTS
-from qtuning.operations.transfer import backward_transfer, forward_transfer
+from qtuning.operations.scores import backward_transfer, forward_transfer
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 NOT_RUN = "not run"

@@ -17,19 +17,18 @@ from typing import Any
 from unittest import mock
 
 from qtuning import Stream
-from qtuning.operations import publishing
-from qtuning.operations.answering import Answerer
-from qtuning.operations.committing import signature
+from qtuning.inference.answerer import Answerer
+from qtuning.operations.commits import signature
 from qtuning.operations.inbox import pending
-from qtuning.operations.ingesting import Ingestion
-from qtuning.operations.jobs import Job
-from qtuning.operations.scoring import score, untuned_score
-from qtuning.operations.training import make_room, train
-from qtuning.operations.workspace import Workspace
+from qtuning.operations.ingest import outcomes as outcomes_module
+from qtuning.operations.ingest.ingestion import Ingestion
+from qtuning.operations.ingest.job import Job
+from qtuning.operations.ingest.trainer import make_room, train, untuned_score
 from qtuning.settings import Machine
 from qtuning.store.folder import Folder
 from qtuning.store.schema import Arrival
-from qtuning.tasks.reading import read_task
+from qtuning.tasks.reader import read_task
+from qtuning.workspace.workspace import Workspace
 
 SAMPLE = Path(__file__).parent.parent / "data/support6/card_issues"
 
@@ -46,7 +45,7 @@ def history(folder: Path, sizes: list[int]) -> None:
     print("|---|---|---|---|")
     head, last = workspace.head(), first
     for size in sizes:
-        with mock.patch.object(publishing, "_outcome"), mock.patch("os.fsync"):
+        with mock.patch.object(outcomes_module, "_outcome"), mock.patch("os.fsync"):
             while head.number < size:
                 place = {"number": last.number + 1, "parent": last.hash, "task": f"task{last.number + 1}"}
                 store.inbox.append(Arrival(**dict(first) | place | signature()))
@@ -54,7 +53,7 @@ def history(folder: Path, sizes: list[int]) -> None:
                 assert item.arrival
                 job, last = Job.on(head, item.arrival), item.arrival
                 own = {"task": job.task, "arrival": last.number, "arrival_hash": last.hash, "parent": job.parent}
-                publishing.publish(workspace, job, step.model_copy(update={**own, "position": job.position}))
+                outcomes_module.publish(workspace, job, step.model_copy(update={**own, "position": job.position}))
                 head = workspace.head()
         status = requests(cold(folder, store.url).status)
         command = [sys.executable, "-m", "qtuning", "-C", str(folder / "writer"), "status"]
@@ -68,7 +67,7 @@ def history(folder: Path, sizes: list[int]) -> None:
 def cold(folder: Path, url: str) -> Stream:
     """A workspace that has cached nothing and has never seen the head."""
     workspace = Workspace(Path(tempfile.mkdtemp(dir=folder)), url, Machine())
-    workspace.save()
+    workspace.save(workspace.machine)
     return Stream(workspace.root)
 
 
@@ -100,7 +99,7 @@ def overhead(folder: Path, data: Path) -> None:
 
     workspace = Workspace.open(folder)
     head = workspace.head()
-    backbone, settings, memory, snapshots, bare = workspace.backbone(head), head.state.settings, None, [], []
+    backbone, settings, memory, snapshots, bare = workspace.engine(head).backbone, head.state.settings, None, [], []
     for path, task in zip(paths, tasks, strict=True):
         start = time.perf_counter()
         room, _ = make_room(memory, settings)
@@ -108,7 +107,7 @@ def overhead(folder: Path, data: Path) -> None:
         memory = trained.memory
         snapshots.append(trained.snapshot)
         for snapshot, earlier in zip(snapshots, tasks, strict=False):
-            score(Answerer(backbone, snapshot), earlier.test)
+            Answerer(backbone, snapshot).score(earlier.test)
         untuned_score(backbone, task.kind, task.train, task.test, settings)
         bare.append(time.perf_counter() - start)
     assert head.state.memory and memory == workspace.store.objects.get(head.state.memory), "The two runs differ."

@@ -38,7 +38,7 @@ from benchmarks.serving_stream import add, build, learn, read_tasks
 from benchmarks.streams import Task
 from qtuning import Stream
 from qtuning.environment import set_defaults
-from qtuning.operations.workspace import Workspace
+from qtuning.workspace.workspace import Workspace
 
 CLIENTS = 32
 SERVER = f"qtuning serve, {CLIENTS} clients"

@@ -11,10 +11,10 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel
 
-from qtuning.backbones.loading import load_frozen
-from qtuning.backbones.tokenizing import load_tokenizer
+from qtuning.inference.answerer import Answerer, answer_mixed
 from qtuning.learning.prompt import Prompt
-from qtuning.operations.answering import Answerer, answer_mixed
+from qtuning.models.loader import load_frozen
+from qtuning.models.tokens.tokenizer import load_tokenizer
 
 Batch = Sequence[tuple[str, str]]
 Contender = Callable[[Batch], list[Any]]

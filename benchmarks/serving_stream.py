@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.streams import Task, read_stream
 from qtuning import Stream
-from qtuning.operations.ingesting import Ingestion
-from qtuning.operations.workspace import Workspace
+from qtuning.operations.ingest.ingestion import Ingestion
+from qtuning.workspace.workspace import Workspace
 
 QUICK = {"train.steps": 1, "evaluation.budget": 20}
 

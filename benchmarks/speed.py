@@ -27,11 +27,10 @@ from benchmarks.accuracy import RESULTS
 from benchmarks.cells import new_learner
 from benchmarks.learners import Queue
 from benchmarks.streams import Task, read_stream
-from qtuning.backbones.devices import choose_device
-from qtuning.backbones.pinning import DEFAULT_MODEL
-from qtuning.operations.answering import Answerer
-from qtuning.operations.scoring import score
-from qtuning.operations.training import make_room, train
+from qtuning.inference.answerer import Answerer
+from qtuning.models.loader import choose_device
+from qtuning.models.pins import DEFAULT_MODEL
+from qtuning.operations.ingest.trainer import make_room, train
 from qtuning.settings import Machine
 
 MEASURED_TASK = 12
@@ -107,7 +106,7 @@ def _learn(learner: Queue, memory: bytes | None, task: Task) -> Callable[[pa.Tab
     """De-Q, training, and the keys and values that prediction then uses."""
     memory = make_room(memory, learner.settings)[0]
     trained = train(learner.backbone, memory, task.name, "classification", task.train, task.train[:0], learner.settings)
-    return partial(score, Answerer(learner.backbone, trained.snapshot))
+    return Answerer(learner.backbone, trained.snapshot).score
 
 
 def _one_arrival(variant: str, memory: bytes | None, task: Task, model: str, machine: Machine) -> dict[str, float]:

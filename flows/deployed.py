@@ -19,18 +19,18 @@ from prefect.states import Completed, Failed
 from qtuning.errors import QTuningError
 from qtuning.flows import events
 from qtuning.flows.liveness import RunMarks, live_siblings, pulse, take_turn
-from qtuning.flows.reporting import HELD, describe, final_state, listed
-from qtuning.flows.retrying import one_at_a_time, stage
-from qtuning.flows.workspaces import scratch_workspace
-from qtuning.operations import undoing
-from qtuning.operations.attempts import FileMarks, Marks
+from qtuning.flows.reporter import HELD, describe, final_state, listed
+from qtuning.flows.stage import one_at_a_time, stage
+from qtuning.operations.audit.inspection import Inspection
 from qtuning.operations.inbox import pending
-from qtuning.operations.verifying import Inspection
-from qtuning.operations.watched.collecting import SETTLE_SECONDS, Collection
-from qtuning.operations.watched.sources import open_source
-from qtuning.operations.workspace import Workspace
+from qtuning.operations.ingest.attempts import FileMarks, Marks
+from qtuning.operations.undo.plans import carry_out
+from qtuning.operations.undo.rollback import plan_rollback
+from qtuning.operations.watch.collection import SETTLE_SECONDS, Collection
+from qtuning.operations.watch.locations import open_watched
 from qtuning.records import Record
 from qtuning.results import Outcome
+from qtuning.workspace.workspace import Workspace, scratch_workspace
 
 P = ParamSpec("P")
 
@@ -63,7 +63,7 @@ def _explained(work: Callable[P, State[Any]]) -> Callable[P, State[Any]]:
 def ingest(
     store: str, source: Watched | None = None, trainer: str | None = None, machine: dict[str, Any] | None = None
 ) -> State[Any]:
-    """Queues what is new in the source, and learns all that waits."""
+    """Adds what is new in the source, and learns all that waits."""
     if not take_turn():
         return Completed(name="Skipped", message="One run is at work, and another waits for it.")
     with scratch_workspace(store, machine) as workspace:
@@ -73,7 +73,7 @@ def ingest(
 @flow(name="qtuning-watch", persist_result=False, task_runner=one_at_a_time())
 @_explained
 def watch(workspace: str, source: Watched | None = None) -> State[Any]:
-    """Queues what is new in the source, and learns all that waits, in a workspace on this machine."""
+    """Adds what is new in the source, and learns all that waits, in a workspace on this machine."""
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     live_siblings()
     opened = Workspace.open(Path(workspace))
@@ -100,8 +100,8 @@ def rollback(store: str, revision: int | str, task: str | None = None, reason: s
     """Restores a revision, given by number or tag, for the stream or for one task. Undone arrivals are held."""
     with scratch_workspace(store) as workspace:
         target = workspace.at(revision)
-        plan = partial(undoing.plan_rollback, target=target, task=task)
-        change = undoing.carry_out(workspace, plan, None, reason, flow_run=flow_run.get_id())
+        plan = partial(plan_rollback, target=target, task=task)
+        change = carry_out(workspace, plan, None, reason, flow_run=flow_run.get_id())
         for warning in (*change.warnings, *events.rolled_back(workspace.store.url, task, target.number, change)):
             get_run_logger().warning("%s", warning)
     heading = "Nothing to change" if change.revision is None else f"Revision {change.revision}"
@@ -148,9 +148,9 @@ def _tick(
 @stage(name="collect", task_run_name="look at the source")
 def _collect(workspace: Workspace, source: Watched, marks: Marks) -> list[str]:
     workspace.head()
-    opened = open_source(source.location, source.repo, source.rev)
+    opened = open_watched(source.location, source.repo, source.rev)
     collected = Collection(workspace, opened, marks, source.settle).collect()
-    for verb, tasks in (("Queued", collected.queued), ("Still being copied", collected.unsettled)):
+    for verb, tasks in (("Added", collected.added), ("Still being copied", collected.unsettled)):
         if tasks:
             get_run_logger().info("%s: %s", verb, ", ".join(tasks))
     for warning in collected.warnings:

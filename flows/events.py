@@ -60,7 +60,7 @@ def api_is_configured() -> bool:
 
 
 def _send(name: str, store: str, task: str | None, payload: dict[str, Any]) -> tuple[str, ...]:
-    """Posts it at once. `emit_event` only queues one, and loses it if the process ends soon after."""
+    """Posts it at once. `emit_event` only buffers one, and loses it if the process ends soon after."""
     resource = {"prefect.resource.id": resource_id(store), "prefect.resource.name": store}
     try:
         from prefect import get_client, settings

@@ -3,29 +3,34 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import pyarrow as pa
 from prefect import State, flow
 from prefect.runtime import flow_run
 
-from qtuning.flows import fanning
-from qtuning.flows.reporting import Reporter, final_state
-from qtuning.flows.retrying import one_at_a_time, stage
+from qtuning.flows.recheck import cluster_runner, recheck
+from qtuning.flows.reporter import Reporter, final_state
+from qtuning.flows.stage import one_at_a_time, stage
 from qtuning.operations.inbox import Pending
-from qtuning.operations.ingesting import Ingestion
-from qtuning.operations.jobs import Job, Progress
-from qtuning.operations.workspace import Workspace
-from qtuning.records import Eviction
+from qtuning.operations.ingest.ingestion import Ingestion
+from qtuning.operations.ingest.job import Job, Progress
 from qtuning.results import Outcome
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Learned, Step, Training
+from qtuning.store.schema import Learned
+from qtuning.workspace.workspace import Workspace
 
 
 class FlowIngestion(Ingestion):
+    pull = stage(Ingestion.pull, name="pull", task_run_name="pull {job.task}")
+    make_room = stage(Ingestion.make_room, name="de-q", task_run_name="make room for {job.task}")
+    train = stage(Ingestion.train, name="train", task_run_name="train {job.task}")
+    evaluate = stage(Ingestion.evaluate, name="evaluate", task_run_name="evaluate {job.task}")
+    publish = stage(Ingestion.publish, name="publish", task_run_name="publish {job.task}")
+    hold = stage(Ingestion.hold, name="hold", task_run_name="hold {item.task}")
+
     def __init__(self, workspace: Workspace, progress: Progress | None = None, *, shown: bool = True) -> None:
         """Make it inside a flow run. `shown` is False on a scratch server, where nobody can look."""
         super().__init__(workspace, progress, flow_run.get_id())
         self.reporter = Reporter(workspace.store.url) if shown else None
-        self.cluster = fanning.cluster_runner()
+        self.cluster = cluster_runner()
 
     def drain(self, on_outcome: Callable[[Outcome], None] | None = None) -> list[Outcome]:
         def report(outcome: Outcome) -> None:
@@ -43,32 +48,8 @@ class FlowIngestion(Ingestion):
             self.reporter.began(turn[1].task)
         return turn
 
-    @stage(name="pull", task_run_name="pull {job.task}")
-    def pull(self, job: Job) -> dict[str, pa.Table]:
-        return super().pull(job)
-
-    @stage(name="de-q", task_run_name="make room for {job.task}")
-    def make_room(self, job: Job) -> tuple[bytes | None, Eviction | None]:
-        return super().make_room(job)
-
-    @stage(name="train", task_run_name="train {job.task}")
-    def train(self, job: Job, tables: dict[str, pa.Table], memory: bytes | None, eviction: Eviction | None) -> Training:
-        return super().train(job, tables, memory, eviction)
-
     def recheck(self, job: Job, earlier: Sequence[Learned]) -> dict[str, float]:
-        return fanning.recheck(self.workspace, job, earlier, self.cluster)
-
-    @stage(name="evaluate", task_run_name="evaluate {job.task}")
-    def evaluate(self, job: Job, training: Training, rechecked: dict[str, float]) -> Step:
-        return super().evaluate(job, training, rechecked)
-
-    @stage(name="publish", task_run_name="publish {job.task}")
-    def publish(self, job: Job, step: Step) -> Outcome | None:
-        return super().publish(job, step)
-
-    @stage(name="hold", task_run_name="hold {item.task}")
-    def hold(self, head: Revision, item: Pending, reason: str) -> Outcome | None:
-        return super().hold(head, item, reason)
+        return recheck(self.workspace, job, earlier, self.cluster)
 
 
 def run_ingest(

@@ -16,7 +16,7 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 from qtuning.flows.events import stream_id
-from qtuning.operations.workspace import Workspace
+from qtuning.workspace.workspace import Workspace
 
 PULSE = "qtuning.pulse"
 BEAT_SECONDS = 10.0
@@ -94,7 +94,7 @@ class RunMarks:
 
     def tag(self, work: str) -> str:
         """It names the head, so that the revision which `qtuning retry` writes starts the count again."""
-        seen = self.workspace.seen()
+        seen = self.workspace.guard.seen()
         return f"qtuning:{stream_id(self.workspace.store.url)}:{work}@{seen[0] if seen else 0}"
 
     def deaths(self, work: str) -> int:

@@ -17,10 +17,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-_OFF_FOR_SCRATCH = (
-    "PREFECT_SERVER_UI_ENABLED",
-    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START",
-)
+_OFF_FOR_SCRATCH = ("PREFECT_SERVER_UI_ENABLED", "PREFECT_SERVER_DATABASE_MIGRATE_ON_START")
+_ANALYTICS = "PREFECT_SERVER_ANALYTICS_ENABLED"
 RUNS_KEPT_SECONDS = 30 * 24 * 3600
 
 
@@ -40,14 +38,10 @@ def local_server(home: Path | None = None, port: int = 0) -> Iterator[str]:
             stderr=subprocess.DEVNULL,
             pass_fds=[listener.fileno()],
             process_group=0,  # Ctrl-C is for the parent, which still needs the server to end its run.
-            env={name: value for name, value in os.environ.items() if not _is_users_prefect(name)},
+            env={k: v for k, v in os.environ.items() if not k.startswith("PREFECT_") or k == _ANALYTICS},
         )
     with server:
         yield f"{address}/api"
-
-
-def _is_users_prefect(name: str) -> bool:
-    return name.startswith("PREFECT_") and name != "PREFECT_SERVER_ANALYTICS_ENABLED"
 
 
 def _settings(address: str, home: str, scratch: bool) -> dict[str, str]:

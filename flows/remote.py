@@ -13,12 +13,12 @@ from qtuning.errors import DataError, QTuningError, TrainingError
 from qtuning.flows import liveness
 from qtuning.flows.ingest import FlowIngestion
 from qtuning.flows.liveness import RunMarks, crash_if_dead, find_runs
-from qtuning.flows.retrying import stage
-from qtuning.operations.attempts import attempt, require_lives
-from qtuning.operations.drafts import Draft, find_draft, save_draft
-from qtuning.operations.jobs import Job
-from qtuning.operations.workspace import Workspace
+from qtuning.flows.stage import stage
+from qtuning.operations.ingest.attempts import attempt, require_lives
+from qtuning.operations.ingest.drafts import Draft, find_draft, save_draft
+from qtuning.operations.ingest.job import Job
 from qtuning.store.schema import Training
+from qtuning.workspace.workspace import Workspace
 
 
 class RemoteIngestion(FlowIngestion):
@@ -37,7 +37,9 @@ class RemoteIngestion(FlowIngestion):
                 raise QTuningError(f"The job that trains {job.task} did not finish, so it still waits. {cause}")
             require_lives(marks, work)
             ended = _wait_for(self._start(job))
-        return draft.result()
+        if draft.training is None:
+            raise TrainingError(draft.error)
+        return draft.training
 
     def _start(self, job: Job) -> UUID:
         """A job that an earlier scheduler left running is taken over, not repeated."""
@@ -71,7 +73,7 @@ def train_draft(workspace: Workspace, revision: int, arrival: int) -> Draft:
 def _read_job(workspace: Workspace, revision: int, arrival: int) -> tuple[Job, Draft | None]:
     store = workspace.store
     job = Job.on(store.revision(revision), store.inbox.get(arrival))
-    workspace.remember(job.revision.entry)
+    workspace.guard.remember(job.revision.entry)
     return job, find_draft(store, revision, arrival)
 
 

@@ -1,15 +1,23 @@
-"""Defaults for the libraries that our commands and flows start. A variable that the user has set always wins."""
+"""Defaults for the libraries that we start. A variable that the user has set always wins."""
 
 import os
+import sys
+
+
+def turn_telemetry_off() -> None:
+    """For Hugging Face and DVC, on `import qtuning`."""
+    os.environ.setdefault("DVC_NO_ANALYTICS", "1")
+    if "HF_HUB_DISABLE_TELEMETRY" not in os.environ:
+        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        if constants := sys.modules.get("huggingface_hub.constants"):  # It has read its variables already.
+            vars(constants)["HF_HUB_DISABLE_TELEMETRY"] = True
 
 
 def set_defaults() -> None:
-    """Call it before torch, Prefect or DVC is imported: they read these once."""
+    """For commands and flows. Call it before torch or Prefect is imported: they read these once."""
     if "PREFECT_SERVER_ANALYTICS_ENABLED" not in os.environ:  # Setting Prefect's own switch is how to opt in.
         os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
         os.environ.setdefault("DO_NOT_TRACK", "1")
-    os.environ.setdefault("DVC_NO_ANALYTICS", "1")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     # By default an idle OpenMP thread spins. When other processes share the cores, that slows training many times.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

@@ -1,13 +1,21 @@
-"""Values that training produces and the store keeps. They are part of the store's format."""
+"""Values that every layer shares. The records are part of the store's format."""
 
-from typing import Literal
+from typing import Literal, TypedDict
 
 from pydantic import BaseModel, ConfigDict
 
 TaskKind = Literal["classification", "generation", "text"]
 """Rows with a `label`, rows with a `target`, or plain text with neither."""
 
-Family = Literal["encoder", "encoder-decoder", "decoder"]
+FamilyName = Literal["encoder", "encoder-decoder", "decoder"]
+
+
+class Answer(TypedDict, total=False):
+    """A plain dict: `label` and `probabilities`, or `output`."""
+
+    label: str
+    probabilities: dict[str, float]
+    output: str
 
 
 class Record(BaseModel):
@@ -22,7 +30,7 @@ class ModelPin(Record):
 
     id: str
     commit: str
-    family: Family
+    family: FamilyName
     local: bool = False
 
 
@@ -62,9 +70,10 @@ class Influence(Record):
 
 
 class TrainingReport(Record):
-    """What happened in one training run."""
+    """What happened in the training of one step."""
 
     steps: int
+    """The optimiser's updates."""
     loss: float
     seconds: float
     peak_memory_bytes: int

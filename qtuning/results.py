@@ -19,6 +19,8 @@ class Status(Record):
     hash: str
     store: str
     model: ModelPin
+    recipe: int
+    newest_recipe: int
     queue: QueueStatus
     tasks: list[str]
     pending: list[str]
@@ -153,6 +155,8 @@ class Change(Record):
     restored: list[str] = []
     """Tasks that answer from a snapshot of the past."""
     relearned: list[str] = []
+    scores: dict[str, tuple[float, float]] = {}
+    """Of those that were learned again, before and after, once the change is published."""
     held: list[str] = []
     settings: dict[str, tuple[Any, Any]] = {}
     warnings: tuple[str, ...] = ()

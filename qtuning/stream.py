@@ -10,16 +10,19 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qtuning.backbones.pinning import DEFAULT_MODEL
 from qtuning.errors import DamagedStoreError, InputError
-from qtuning.operations import configuring, history, starting, undoing
-from qtuning.operations.forgetting import Forgetting
-from qtuning.operations.jobs import Progress
-from qtuning.operations.repairing import repair
-from qtuning.operations.status import status
-from qtuning.operations.undoing import Confirm, Plan
-from qtuning.operations.verifying import Inspection
-from qtuning.operations.workspace import Workspace
+from qtuning.models.pins import DEFAULT_MODEL
+from qtuning.operations import new_workspace
+from qtuning.operations.audit import history
+from qtuning.operations.audit.inspection import Inspection
+from qtuning.operations.audit.repair import repair
+from qtuning.operations.configuration import configure
+from qtuning.operations.ingest.job import Progress
+from qtuning.operations.undo.forget import Forget
+from qtuning.operations.undo.plans import Confirm, Plan, carry_out
+from qtuning.operations.undo.rollback import plan_rollback
+from qtuning.operations.undo.waiting import plan_discard, plan_retry
+from qtuning.records import Answer
 from qtuning.results import (
     Added,
     Change,
@@ -35,9 +38,10 @@ from qtuning.results import (
 )
 from qtuning.store.revision import Revision
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
+from qtuning.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from qtuning.tasks.checking import TaskReport
+    from qtuning.tasks.report import TaskReport
 
 Location = str | PathLike[str]
 Rev = int | str
@@ -46,7 +50,7 @@ Rev = int | str
 
 def check(source: Any, *, options: ReadOptions = DEFAULT_OPTIONS) -> TaskReport:
     """How a task reads, and what is odd about it. Length limits are the default model's."""
-    from qtuning.operations.checking import check
+    from qtuning.operations.curate.arrival import check
 
     return check(None, source, options)
 
@@ -67,19 +71,19 @@ class Stream:
         settings: Mapping[str, Any] | None = None,
     ) -> Stream:
         """Starts a stream. Its store is `folder/store` unless you give a folder or an `s3://` URL."""
-        starting.init(Path(folder), str(model), str(store) if store else None, settings or {}).update_view()
+        new_workspace.init(Path(folder), str(model), str(store) if store else None, settings or {}).update_view()
         return cls(folder)
 
     @classmethod
     def clone(cls, store: Location, folder: Location) -> Stream:
-        workspace = starting.clone(str(store), Path(folder))
+        workspace = new_workspace.clone(str(store), Path(folder))
         with suppress(DamagedStoreError):  # `verify` needs a workspace, and every other command reports the damage.
             workspace.update_view()
         return cls(folder)
 
     def config(self, changes: Mapping[str, Any] | None = None, *, reason: str | None = None) -> dict[str, Any]:
         """Applies the changes, if any, and returns every setting."""
-        return configuring.configure(self._workspace, changes or {}, reason)
+        return configure(self._workspace, changes or {}, reason)
 
     def add(
         self,
@@ -89,9 +93,9 @@ class Stream:
         options: ReadOptions = DEFAULT_OPTIONS,
         settings: Mapping[str, Any] | None = None,
     ) -> Added:
-        """Checks, versions and queues a task: a path, a URL, a Hub id, or a table in memory."""
+        """Checks and versions a task, and puts it in the inbox: a path, a URL, a Hub id, or a table in memory."""
         from qtuning.flows import events
-        from qtuning.operations.adding import add
+        from qtuning.operations.curate.arrival import add
 
         added = add(self._workspace, name, source, options, settings or {})
         unsent = events.arrived(self._workspace.store.url, added)
@@ -101,16 +105,14 @@ class Stream:
         self, *, progress: Progress | None = None, on_outcome: Callable[[Outcome], None] | None = None
     ) -> list[Outcome]:
         """Learns all that waits, in one Prefect flow run. An arrival that cannot be learned is held, not raised."""
-        from qtuning.flows.launching import launch_ingest
+        from qtuning.flows.launcher import launch_ingest
 
         return launch_ingest(self._workspace, progress, on_outcome)
 
     def predict(
         self, task: str, texts: Sequence[str], pairs: Sequence[str] | None = None, *, at: Rev | None = None
-    ) -> list[dict[str, Any]]:
+    ) -> list[Answer]:
         """For each text, `label` and `probabilities`, or `output`."""
-        if isinstance(texts, str) or isinstance(pairs, str):
-            raise InputError("Give the texts as a list, even a single one.")
         revision = self._workspace.at(at)
         return self._workspace.answerer(revision, revision.task(task).snapshot).answer(texts, pairs)
 
@@ -123,17 +125,13 @@ class Stream:
         at: Rev | None = None,
     ) -> Evaluation:
         """Runs every task, or one, on its stored test rows; or one task on fresh `rows`."""
-        from qtuning.operations.evaluating import evaluate, evaluate_fresh
+        from qtuning.operations.audit.evaluation import evaluate
 
-        if rows is None:
-            return evaluate(self._workspace, self._workspace.at(at), task)
-        if task is None:
-            raise InputError("Fresh rows are scored against one task. Name it.")
-        return evaluate_fresh(self._workspace, self._workspace.at(at), task, rows, options)
+        return evaluate(self._workspace, self._workspace.at(at), task, rows, options)
 
     def export(self, task: str, folder: Location, *, at: Rev | None = None) -> Exported:
         """Writes the task to a new folder, which `qtuning.Export` loads without the store."""
-        from qtuning.exports.writing import export
+        from qtuning.exports.folder import export
 
         return export(self._workspace, self._workspace.at(at), task, Path(folder).expanduser())
 
@@ -144,7 +142,7 @@ class Stream:
         return write_report(self._workspace, Path(path).expanduser())
 
     def status(self) -> Status:
-        return status(self._workspace)
+        return history.status(self._workspace)
 
     def log(
         self,
@@ -161,7 +159,7 @@ class Stream:
         return history.show(self._workspace, self._workspace.at(revision), task)
 
     def diff(self, before: Rev, after: Rev | None = None) -> Difference:
-        from qtuning.operations.comparing import diff
+        from qtuning.operations.audit.difference import diff
 
         return diff(self._workspace.at(before), self._workspace.at(after))
 
@@ -180,7 +178,7 @@ class Stream:
         if result.ok:
             self._workspace.update_view()
             if replay is not None:
-                from qtuning.operations.replaying import replay_revision
+                from qtuning.operations.audit.replay import replay_revision
 
                 replays = replay_revision(self._workspace, self._workspace.at(replay))
         ok = result.ok and all(replayed.identical for replayed in replays)
@@ -193,7 +191,7 @@ class Stream:
         from qtuning.flows import events
 
         target = self._workspace.at(revision)
-        change = self._change(partial(undoing.plan_rollback, target=target, task=task), confirm, reason)
+        change = self._change(partial(plan_rollback, target=target, task=task), confirm, reason)
         unsent = events.rolled_back(self._workspace.store.url, task, target.number, change)
         return change.model_copy(update={"warnings": change.warnings + unsent})
 
@@ -201,15 +199,15 @@ class Stream:
         self, task: str, *, reason: str | None = None, confirm: Confirm | None = None, progress: Progress | None = None
     ) -> Change:
         """Learns the later tasks again without this one. History still holds its data."""
-        change = self._change(Forgetting(self._workspace, task, progress).plan, confirm, reason)
+        change = self._change(Forget(self._workspace, task, progress).plan, confirm, reason)
         self._workspace.update_view()
         return change
 
     def retry(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
-        return self._change(partial(undoing.plan_retry, task=task), confirm, reason)
+        return self._change(partial(plan_retry, task=task), confirm, reason)
 
     def discard(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
-        return self._change(partial(undoing.plan_discard, self._workspace, task=task), confirm, reason)
+        return self._change(partial(plan_discard, self._workspace, task=task), confirm, reason)
 
     def _change(self, plan: Callable[[Revision], Plan], confirm: Confirm | None, reason: str | None) -> Change:
-        return undoing.carry_out(self._workspace, plan, confirm, reason)
+        return carry_out(self._workspace, plan, confirm, reason)

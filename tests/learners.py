@@ -2,15 +2,18 @@
 
 import functools
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from qtuning.backbones.loading import load_backbone
-from qtuning.backbones.pinning import ARCHITECTURES, ATTENTION_MODES, pin_model
-from qtuning.operations.training import make_room, train
+from qtuning.models.families import ARCHITECTURES, FAMILIES
+from qtuning.models.loader import load_backbone
+from qtuning.models.pins import pin_model
+from qtuning.operations.ingest.trainer import make_room, train
 from qtuning.settings import Machine, Settings
+from qtuning.settings.recipes import NEWEST, RECIPES
 from tests.tiny import CONFIGS, tiny_model, tiny_task
 
-MODELS = [(family, mode) for family in CONFIGS for mode in ATTENTION_MODES[ARCHITECTURES[family]]]
+MODELS = [(family, mode) for family in CONFIGS for mode in FAMILIES[ARCHITECTURES[family]].attention]
 """Every tiny architecture in each of its attention modes."""
 
 _FOLDER = tempfile.TemporaryDirectory(prefix="qtuning-tiny-")
@@ -32,6 +35,11 @@ def tiny_settings(backbone, **changes):
     for key, change in changes.items():
         values[key] = values[key] | change if key in values else change
     return Settings(attention=backbone.attention, **values)
+
+
+def change_recipe(monkeypatch, **changes):
+    """Of the recipe that new streams take, as a later release might."""
+    monkeypatch.setitem(RECIPES, NEWEST, replace(RECIPES[NEWEST], **changes))
 
 
 def learn(backbone, memory=None, table=None, *, name="task", kind="classification", validation=None, **changes):

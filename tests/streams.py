@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from qtuning import Stream
 from qtuning.cli import main
-from qtuning.operations.ingesting import Ingestion
+from qtuning.operations.ingest.ingestion import Ingestion
 from tests.learners import tiny_pin
 from tests.tiny import tiny_task
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
+from qtuning.models.families import FAMILIES
+
 TOPICS = {
     "animal": ["cat", "dog", "horse", "bird", "fish"],
     "colour": ["red", "green", "blue", "black", "white"],
@@ -56,11 +58,11 @@ CONFIGS = {
 def tiny_model(folder, family="bert", **changes):
     """Writes a model of that architecture into `folder`, the same bytes every time."""
     import torch
+    import transformers
     from transformers import AutoConfig
     from transformers.utils.logging import disable_progress_bar
 
-    from qtuning.backbones.loading import LOADERS
-    from qtuning.backbones.pinning import ARCHITECTURES
+    from qtuning.models.families import ARCHITECTURES
 
     disable_progress_bar()
     folder = Path(folder)
@@ -71,7 +73,7 @@ def tiny_model(folder, family="bert", **changes):
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        LOADERS[ARCHITECTURES[family]].from_config(config).save_pretrained(folder)
+        getattr(transformers, FAMILIES[ARCHITECTURES[family]].auto_class).from_config(config).save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
     return folder
 

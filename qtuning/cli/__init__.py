@@ -1,39 +1,30 @@
 """The command line. Results go to stdout; progress, warnings and errors go to stderr."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from qtuning.cli import answering, auditing, demo, learning, reporting, scheduling, serving, starting, undoing
+from qtuning.cli import audit, demo, learn, schedule, serve, start, undo, use
 from qtuning.cli.terminal import complain
 from qtuning.environment import set_defaults
 from qtuning.errors import InputError, QTuningError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
 
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Start": [demo.demo, starting.init, starting.clone, starting.config],
-    "Learn": [learning.check, learning.add, learning.ingest],
-    "Schedule": [scheduling.watch, scheduling.deploy],
-    "Use": [answering.predict, answering.evaluate, serving.serve, serving.export],
-    "Audit": [
-        auditing.status,
-        auditing.log,
-        auditing.show,
-        auditing.diff,
-        auditing.tag,
-        auditing.verify,
-        reporting.report,
-    ],
-    "Undo": [undoing.rollback, undoing.forget, undoing.retry, undoing.discard],
+_PANELS: dict[str, list[Any]] = {
+    "Start": [demo.demo, start.init, start.clone, start.config],
+    "Learn": [learn.check, learn.add, learn.ingest],
+    "Schedule": [schedule.watch, schedule.deploy],
+    "Use": [use.predict, use.evaluate, serve.serve, serve.export],
+    "Audit": [audit.status, audit.log, audit.show, audit.diff, audit.tag, audit.verify, audit.report],
+    "Undo": [undo.rollback, undo.forget, undo.retry, undo.discard],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
-app.command(hidden=True)(auditing.replay_step)
+app.command(hidden=True)(audit.replay_step)
 
 
 def _print_version(asked: bool) -> None:

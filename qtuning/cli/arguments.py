@@ -1,10 +1,14 @@
 """Arguments and options that several commands share."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import update_wrapper
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 import typer
 
 from qtuning.stream import Stream
+from qtuning.tasks.options import ReadOptions
 
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
 Rev = Annotated[str, typer.Argument(metavar="REV", help="A revision number or a tag.")]
@@ -14,18 +18,35 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting. May be repeated.")]
 Reason = Annotated[str | None, typer.Option("--reason", help="Why, for the log.")]
 
-_READING = "Reading the file"
-Text = Annotated[str | None, typer.Option("--text", metavar="COLUMN", help="The texts.", rich_help_panel=_READING)]
-TextPair = Annotated[
-    str | None, typer.Option("--text-pair", metavar="COLUMN", help="The second texts.", rich_help_panel=_READING)
-]
-Label = Annotated[str | None, typer.Option("--label", metavar="COLUMN", help="The labels.", rich_help_panel=_READING)]
-Target = Annotated[
-    str | None, typer.Option("--target", metavar="COLUMN", help="The texts to write.", rich_help_panel=_READING)
-]
-SkipBadRows = Annotated[
-    bool, typer.Option("--skip-bad-rows", help="Go on past rows that cannot be read.", rich_help_panel=_READING)
-]
+_READING = {
+    "text": "The texts.",
+    "text_pair": "The second texts.",
+    "label": "The labels.",
+    "target": "The texts to write.",
+    "skip_bad_rows": "Go on past rows that cannot be read.",
+}
+
+
+def reads_rows(*without: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Shows a command's `options` to Typer as a flag for each field of `ReadOptions`."""
+    fields = {name: field for name, field in signature(ReadOptions).parameters.items() if name not in without}
+
+    def flag(field: Parameter) -> Parameter:
+        shown: dict[str, Any] = {"help": _READING[field.name], "rich_help_panel": "Reading the file"}
+        option = typer.Option(
+            f"--{field.name.replace('_', '-')}", metavar=None if field.annotation is bool else "COLUMN", **shown
+        )
+        return field.replace(kind=field.KEYWORD_ONLY, annotation=Annotated[field.annotation, option])
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def run(**given: Any) -> None:
+            command(options=ReadOptions(**{name: given.pop(name) for name in fields}), **given)
+
+        own = [one for one in signature(command).parameters.values() if one.name != "options"]
+        vars(update_wrapper(run, command))["__signature__"] = Signature([*own, *map(flag, fields.values())])
+        return run
+
+    return decorate
 
 
 def open_stream(context: typer.Context) -> Stream:

@@ -15,13 +15,12 @@ QUESTION = "I left my wallet on the train and my card was in it"
 
 
 def demo(
+    context: typer.Context,
     folder: Annotated[
         Path | None, typer.Argument(metavar="[DIR]", help="The new workspace; ./demo, or ./demo-2, if left out.")
     ] = None,
 ) -> None:
     """Learn six sample tasks through a queue of three, then evaluate, roll back and verify."""
-    from qtuning.cli import app
-
     if folder is None:
         names = (Path("demo" if number == 1 else f"demo-{number}") for number in count(1))
         folder = next(name for name in names if not name.exists())
@@ -30,7 +29,7 @@ def demo(
         if shown != "":
             say()
             say(f"$ qtuning {shown or shlex.join(arguments)}")
-        if code := app(["-C", str(folder), *arguments], standalone_mode=False):
+        if code := context.find_root().command.main(["-C", str(folder), *arguments], standalone_mode=False):
             raise typer.Exit(code)
 
     samples = files("qtuning") / "samples"

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import typer
 from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from qtuning.operations.jobs import Progress
+from qtuning.operations.ingest.job import Progress
 
 errors = Console(stderr=True)
 
@@ -41,6 +42,13 @@ def complain(message: str) -> None:
 
 def print_json(value: Any) -> None:
     print(json.dumps(to_jsonable_python(value)), flush=True)
+
+
+def end_if_json(as_json: bool, value: Any, status: int = 0) -> None:
+    """With --json, the value is all that a command prints."""
+    if as_json:
+        print_json(value)
+        raise typer.Exit(status)
 
 
 def print_fields(fields: Sequence[tuple[str, str]]) -> None:
@@ -88,7 +96,7 @@ def progress_bar(first: str) -> Iterator[Progress]:
         line = bar.add_task(first, total=None)
 
         def advance(task: str, done: int, total: int) -> None:
-            doing = f"training {task}: step {done} of {total}" if done < total else f"evaluating {task}"
+            doing = f"training {task}: update {done} of {total}" if done < total else f"evaluating {task}"
             bar.update(line, description=doing, completed=done, total=total + 1)
 
         yield advance

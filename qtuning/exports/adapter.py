@@ -13,19 +13,18 @@ import torch
 
 from qtuning.learning.protocols import Backbone
 from qtuning.learning.snapshot import Snapshot
+from qtuning.models.families import FAMILIES
 from qtuning.records import ModelPin
-
-_STOCK_ATTENTION = {"decoder": "causal", "encoder-decoder": "joint"}
 
 
 def obstacle(pin: ModelPin, snapshot: Snapshot) -> str | None:
     """Why PEFT cannot compute this snapshot's function, if it cannot."""
-    if pin.family == "encoder":
+    if (peft := FAMILIES[pin.family].peft) is None:
         return (
             "On an encoder, the text keeps the positions that it has with no prompt, and the head reads the mean of "
             "its states. PEFT moves the text behind the prompt, and has no such head."
         )
-    stock, causes = _STOCK_ATTENTION[pin.family], []
+    stock, causes = peft[1], []
     if snapshot.attention != stock:
         causes.append(f"it runs the model's own attention mask, which is not attention={snapshot.attention}")
     if snapshot.prompt.gates is not None:
@@ -38,10 +37,10 @@ def obstacle(pin: ModelPin, snapshot: Snapshot) -> str | None:
 
 def adapter_files(pin: ModelPin, snapshot: Snapshot, backbone: Callable[[], Backbone]) -> dict[str, bytes]:
     """For a snapshot with no `obstacle`. Depth offsets act inside the layers, so they need prefix tuning."""
-    rows = snapshot.prompt.rows
+    rows, (task_type, _) = snapshot.prompt.rows, FAMILIES[pin.family].peft or ("", "")
     config: dict[str, Any] = {
         "peft_type": "PROMPT_TUNING",
-        "task_type": "CAUSAL_LM" if pin.family == "decoder" else "SEQ_2_SEQ_LM",
+        "task_type": task_type,
         "base_model_name_or_path": pin.id,
         "revision": None if pin.local else pin.commit,
         "inference_mode": True,

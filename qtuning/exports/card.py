@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from qtuning.backbones.framing import ANSWER_MARKER
-from qtuning.exports.manifest import Manifest
+from qtuning.exports.export import Manifest
+from qtuning.models.families import FAMILIES
+from qtuning.models.tokens.frames import ANSWER_MARKER
 from qtuning.results import Provenance
+from qtuning.tasks.kinds import KINDS
 
 
 def model_card(manifest: Manifest, step: Provenance, labels: Sequence[str], paired: bool, not_peft: str | None) -> str:
@@ -52,16 +54,16 @@ def _lineage(manifest: Manifest, step: Provenance) -> list[tuple[str, str]]:
 
 
 def _peft_usage(step: Provenance, paired: bool) -> list[str]:
-    decoder = step.model.family == "decoder"
-    loader = "AutoPeftModelForCausalLM" if decoder else "AutoPeftModelForSeq2SeqLM"
-    if step.kind == "text":
+    family, kind = FAMILIES[step.model.family], KINDS[step.kind]
+    decoder, loader = family.one_sequence, family.auto_class.replace("Auto", "AutoPeft")
+    if kind.is_plain:
         framing = "The input is the text, behind the model's begin token." if decoder else "The input is the text."
     elif decoder:
         rest = "a newline, the second text and " * paired + f"`{json.dumps(ANSWER_MARKER)}`"
         framing = f"The input is the text's encoding, then {rest}, tokenised apart and with no special tokens."
     else:
         framing = "The input is the tokenizer's own encoding of the text" + " and the second text" * paired + "."
-    if step.kind == "classification":
+    if kind.has_labels:
         framing += " qtuning answers with the likeliest label. Free decoding may write other words."
     return [
         "This folder is a PEFT adapter too. On the same tokens it gives the same logits.",

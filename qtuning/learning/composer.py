@@ -7,11 +7,9 @@ from torch import Tensor, nn
 
 from qtuning.learning.memory import Memory
 from qtuning.learning.prompt import Prompt
-from qtuning.learning.protocols import Recipe
 from qtuning.learning.starts import Parts
 from qtuning.records import Influence
-
-MLP_WIDTH = 128
+from qtuning.settings.recipes import Rates
 
 
 class Composer(nn.Module):
@@ -26,7 +24,7 @@ class Composer(nn.Module):
         start: Tensor,
         *,
         scale: float,
-        mlp: bool,
+        mlp_width: int,
         aggregation: bool,
         gates: Tensor | None = None,
         depth_layers: int = 0,
@@ -38,7 +36,7 @@ class Composer(nn.Module):
         self.queue = nn.Buffer(memory.queue)
         self.prefix = nn.Parameter(memory.prefix / scale)
         self.embedding = nn.Parameter(start / scale)
-        self.mlp = _mlp(width) if mlp else None
+        self.mlp = _mlp(width, mlp_width) if mlp_width else None
         self.u = nn.Parameter(torch.ones(len(memory.queue) + length)) if aggregation else None
         self.v = nn.Parameter(torch.ones(width)) if aggregation else None
         self.gates = None if gates is None else nn.Parameter(gates)
@@ -82,21 +80,13 @@ class Composer(nn.Module):
         if self.depth is not None:
             self.depth.copy_(parts["depth"])
 
-    def groups(self, recipe: Recipe) -> list[dict[str, Any]]:
+    def groups(self, rates: Rates) -> list[dict[str, Any]]:
         """The optimiser's parameter groups."""
-        rates = {
-            "prefix": recipe.prefix_rate,
-            "embedding": recipe.rate,
-            "mlp": recipe.mlp_rate,
-            "u": recipe.aggregation_rate,
-            "v": recipe.aggregation_rate,
-            "gates": recipe.gate_rate,
-            "depth": recipe.depth_rate,
-        }
+        by_name = {**rates._asdict(), "embedding": rates.prompt, "u": rates.aggregation, "v": rates.aggregation}
         groups: dict[float, list[Tensor]] = {}
         for name, parameter in self.named_parameters():
             if parameter.numel():
-                groups.setdefault(rates[name.partition(".")[0]], []).append(parameter)
+                groups.setdefault(by_name[name.partition(".")[0]], []).append(parameter)
         return [{"params": parameters, "lr": rate} for rate, parameters in groups.items()]
 
     @torch.no_grad()
@@ -117,8 +107,8 @@ class Composer(nn.Module):
         )
 
 
-def _mlp(width: int) -> nn.Sequential:
+def _mlp(width: int, hidden: int) -> nn.Sequential:
     """Two hidden layers. The output starts at zero, so the prompt starts as its token embeddings."""
-    output = nn.Linear(MLP_WIDTH, width, bias=False)
+    output = nn.Linear(hidden, width, bias=False)
     nn.init.zeros_(output.weight)
-    return nn.Sequential(nn.Linear(width, MLP_WIDTH), nn.ReLU(), nn.Linear(MLP_WIDTH, MLP_WIDTH), nn.ReLU(), output)
+    return nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), output)

@@ -1,21 +1,21 @@
 """The training loop. Every family, method and baseline goes through it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from qtuning.errors import TrainingError
+from qtuning.learning.best_update import BestUpdate
 from qtuning.learning.composer import Composer
-from qtuning.learning.protocols import Backbone, Example, Readout, Recipe
+from qtuning.learning.protocols import Backbone, Example, Readout
 from qtuning.learning.retention import Retention
-from qtuning.learning.sampling import Sampler, shuffled_rows
-from qtuning.learning.stopping import BestStep
-
-RETENTION_PERIOD = 8
-"""Retention needs passes of its own, so it runs every so many steps, with that many times its weight."""
-VALIDATIONS = 3
+from qtuning.learning.sampler import Sampler, shuffled_rows
+from qtuning.settings.recipes import Rates, Recipe
 
 
 def fit(
@@ -25,44 +25,45 @@ def fit(
     sampler: Sampler,
     recipe: Recipe,
     *,
+    rates: Rates,
+    updates: int,
     batch_size: int,
     retention: Retention | None = None,
     validation: Sequence[Example] = (),
     progress: Callable[[int, int], None] | None = None,
 ) -> int:
-    """Trains `composer` and `readout` in place. Returns the step that they are left at.
+    """Trains `composer` and `readout` in place. Returns the update that they are left at.
 
-    That is the last one, unless an earlier one, step 0 included, does better on `validation`.
+    That is the last one, unless an earlier one, update 0 included, does better on `validation`.
     """
-    groups = [*composer.groups(recipe), {"params": readout.parameters(), "lr": recipe.readout_rate}]
-    optimiser = torch.optim.Adam(groups, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(step, recipe.steps))
+    optimiser = torch.optim.Adam(composer.groups(rates), fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, partial(rate_factor, updates, recipe.falling_share))
     gradients = Gradients(backbone, composer, readout, retention)
     batches, retained = sampler.batches(batch_size), shuffled_rows(len(sampler.pool), batch_size)
-    best = BestStep(composer, readout, validation, batch_size)
-    checks = {recipe.steps * part // VALIDATIONS for part in range(VALIDATIONS)} if validation else {0}
+    best = BestUpdate(composer, readout, validation, batch_size)
+    checks = {updates * part // recipe.validations for part in range(recipe.validations)} if validation else {0}
 
-    for step in range(recipe.steps + 1):
-        if step in checks or step == recipe.steps:
+    for update in range(updates + 1):
+        if update in checks or update == updates:
             with torch.no_grad():
                 prompt = composer()
             readout.calibrate(prompt, sampler.pool)
-            best.consider(step)
+            best.consider(update)
         if progress:
-            progress(step, recipe.steps)
-        if step == recipe.steps:
+            progress(update, updates)
+        if update == updates:
             break
         batch = readout.vary(next(batches))
-        loss = gradients.compute(batch, next(retained) if step % RETENTION_PERIOD == 0 else [])
+        loss = gradients.compute(batch, next(retained) if update % recipe.retention_period == 0 else [])
         if not math.isfinite(loss):
-            raise TrainingError(f"The loss became {loss} at step {step + 1}. Try again with a lower train.rate.")
+            raise TrainingError(f"The loss became {loss} at update {update + 1}. Try again with a lower train.rate.")
         optimiser.step()
         schedule.step()
     return best.restore()
 
 
 class Gradients:
-    """One step's gradients. When the GPU runs out of memory, the same batch goes through in smaller parts."""
+    """One update's gradients. When the GPU runs out of memory, the same batch goes through in smaller parts."""
 
     def __init__(self, backbone: Backbone, composer: Composer, readout: Readout, retention: Retention | None) -> None:
         self.backbone = backbone
@@ -74,8 +75,7 @@ class Gradients:
     def compute(self, batch: Sequence[Example], retained: Sequence[int]) -> float:
         """Sets every `.grad` from the task's loss on `batch` and retention on its `retained` rows."""
         while True:
-            for parameter in (*self.composer.parameters(), *self.readout.parameters()):
-                parameter.grad = None
+            self.composer.zero_grad()
             try:
                 self.add_retention(retained)
                 return self.add_task(batch)
@@ -91,7 +91,7 @@ class Gradients:
         terms, total = self.readout.terms(batch), 0.0
         for part in self._parts(batch):
             prompt = self.composer()
-            with self.backbone.training():
+            with training_precision(self.backbone.device):
                 loss = self.readout.loss(prompt, part, training=True) / terms
             loss.backward()
             total += loss.item()
@@ -101,15 +101,26 @@ class Gradients:
         if self.retention is None:
             return
         for part in self._parts(rows):
-            with self.backbone.training():
+            with training_precision(self.backbone.device):
                 divergence = self.retention.divergence(self.composer.prefix_alone(), part)
-            weight = self.retention.weight * RETENTION_PERIOD / len(rows)
+            weight = self.retention.weight / len(rows)
             (weight * divergence).backward(inputs=[self.composer.prefix])
 
     def _parts(self, rows: Sequence[Any]) -> list[Sequence[Any]]:
         return [rows[first :: self.parts] for first in range(min(self.parts, len(rows)))]
 
 
-def rate_factor(step: int, steps: int) -> float:
-    """Full rate for the first half, then down in a line, so that the last steps settle."""
-    return min(1.0, 2 * (steps - step) / max(steps, 1))
+def rate_factor(updates: int, falling_share: float, update: int) -> float:
+    """The full rate, and then down in a line."""
+    return min(1.0, (updates - update) / (falling_share * max(updates, 1)))
+
+
+@contextmanager
+def training_precision(device: torch.device) -> Iterator[None]:
+    """On a GPU: bf16 if the hardware has it, and the attention kernel whose gradient is the same every time."""
+    if device.type != "cuda":
+        yield
+        return
+    bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    with torch.autocast("cuda", dtype=torch.bfloat16 if bf16 else None, enabled=bf16), sdpa_kernel(SDPBackend.MATH):
+        yield

@@ -5,9 +5,9 @@ from typing import Self
 
 from torch import Tensor
 
-from qtuning.learning.packing import pack, unpack
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.starts import Starts
+from qtuning.learning.tensor_file import pack, unpack
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from qtuning.learning.protocols import Answer
-from qtuning.records import Scores
+from qtuning.records import Answer, Scores
 
 
 def label_answer(labels: Sequence[str], probabilities: Sequence[float]) -> Answer:

@@ -1,12 +1,13 @@
 """All that answers one task, whatever later happens to the queue."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from torch import Tensor
 
-from qtuning.learning.packing import pack, unpack
+from qtuning.errors import NewerFormatError
 from qtuning.learning.prompt import Prompt
+from qtuning.learning.tensor_file import pack, unpack
 from qtuning.records import TaskKind
 
 _VALUES = ("kind", "paired", "commit", "attention", "readout")
@@ -32,5 +33,7 @@ class Snapshot:
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         tensors, values = unpack(data)
+        if values.keys() != set(_VALUES) or values["kind"] not in get_args(TaskKind):
+            raise NewerFormatError("This snapshot is of a sort that this release does not know. Upgrade qtuning.")
         readout = {name.removeprefix("readout."): t for name, t in tensors.items() if name.startswith("readout.")}
         return cls(prompt=Prompt.from_tensors("prompt", tensors), readout_tensors=readout, **values)

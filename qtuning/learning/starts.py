@@ -10,12 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-LIKE = 0.5
-"""The cosine between keys from which two tasks count as alike."""
-FOLLOW = 0.75
-"""How far a start moves towards the prompt that was trained from it. All the way would keep that task's noise."""
-FADE = 0.1
-"""How far a start falls back towards the origin when it is used, so that it stays bounded on an endless stream."""
+from qtuning.settings.recipes import StartRules
+
 MERGED = "(merged)"
 
 Parts = dict[str, Tensor]
@@ -37,14 +33,14 @@ class Starts:
     """Where a task that is like no other begins."""
     known: tuple[Start, ...] = ()
 
-    def nearest(self, key: Tensor) -> Start | None:
+    def nearest(self, key: Tensor, like: float) -> Start | None:
         best = max(self.known, key=lambda start: float(start.key @ key), default=None)
-        return best if best and best.key @ key >= LIKE else None
+        return best if best and best.key @ key >= like else None
 
-    def after(self, name: str, key: Tensor, trained: Parts) -> Self:
+    def after(self, name: str, key: Tensor, trained: Parts, rules: StartRules) -> Self:
         """Moves the start that the task took, or opens one for it."""
-        taken = self.nearest(key) or Start(name, key, self.origin)
-        parts = _between(_between(taken.parts, trained, FOLLOW), self.origin, FADE)
+        taken = self.nearest(key, rules.like) or Start(name, key, self.origin)
+        parts = _between(_between(taken.parts, trained, rules.follow), self.origin, rules.fade)
         moved = Start(name, normalize(taken.key + key, dim=0), parts)
         return replace(self, known=(*(start for start in self.known if start is not taken), moved))
 

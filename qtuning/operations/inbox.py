@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from qtuning.errors import DamagedStoreError
-from qtuning.operations.committing import signature
-from qtuning.operations.workspace import Workspace
+from qtuning.operations.commits import signature
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival, Latest
 from qtuning.store.store import Store
+from qtuning.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class Pending:
 
 
 def pending(store: Store, head: Revision) -> Iterator[Pending]:
-    """In the order of learning: those that get another try, then those past the cursor."""
+    """In the order of learning, which is that of their numbers: those past the cursor, and any that get a retry."""
     fresh = range(head.state.cursor + 1, store.inbox.last(head.state.cursor) + 1)
-    for number in [*sorted(map(int, head.retrying)), *fresh]:
+    for number in sorted({*map(int, head.retrying), *fresh}):
         if is_pending(head, number):
             yield _read(store, number)
 
@@ -62,7 +62,7 @@ def submit(
 ) -> tuple[Arrival, bool]:
     """Appends an arrival and returns (it, True), or (the latest of its name, False) if it only repeats that.
 
-    The comparison and the write rest on the same end of the inbox, so racing writers queue equal data once.
+    The comparison and the write rest on the same end of the inbox, so racing writers add equal data once.
     """
     store = workspace.store
     while True:

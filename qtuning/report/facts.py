@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from qtuning.operations import history
-from qtuning.operations.status import logged_scores, queue_status, status
-from qtuning.operations.transfer import average, backward_transfer, forward_transfer
-from qtuning.operations.workspace import Workspace
+from qtuning.operations.audit import history
+from qtuning.operations.audit.history import queue_status
+from qtuning.operations.scores import average, backward_transfer, forward_transfer, logged_scores
 from qtuning.records import Eviction
 from qtuning.results import LogEntry, LoggedScore, Provenance, QueueStatus, Status
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
+from qtuning.workspace.workspace import Workspace
 
 CHARTED = 150
 """The charts have a column for each of this many of the latest revisions."""
@@ -68,7 +68,7 @@ class Facts:
 
 def gather(workspace: Workspace) -> Facts:
     """Revisions that land while it reads are left out."""
-    now = status(workspace)
+    now = history.status(workspace)
     head = workspace.store.revision(now.revision)
     log = history.log(workspace, None, None, None, False)[: head.number + 1]
     standing = {learned.step for learned in head.learned.values()}

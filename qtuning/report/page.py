@@ -5,10 +5,10 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qtuning.errors import InputError
-from qtuning.operations.workspace import Workspace
-from qtuning.report import drawing
+from qtuning.report import charts
 from qtuning.report.facts import Facts, gather
 from qtuning.results import Reported
+from qtuning.workspace.workspace import Workspace
 
 SMALLEST_SPREAD = 0.05
 """Aggregation weights this close to 1 never get the strongest colours."""
@@ -37,9 +37,9 @@ def render(facts: Facts) -> str:
     weights = [influence.weight for task in facts.tasks for influence in task.step.training.influences]
     return environment.get_template("report.html").render(
         facts=facts,
-        draw=drawing,
-        axis=drawing.Axis(columns[0].entry.revision, columns[-1].entry.revision),
+        draw=charts,
+        axis=charts.Axis(columns[0].entry.revision, columns[-1].entry.revision),
         names=list(dict.fromkeys(name for column in columns for name in column.scores)),
-        lowest=drawing.lowest_shown(logged.score for column in columns for logged in column.scores.values()),
+        lowest=charts.lowest_shown(logged.score for column in columns for logged in column.scores.values()),
         spread=max([SMALLEST_SPREAD, *(abs(weight - 1) for weight in weights)]),
     )

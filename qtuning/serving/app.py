@@ -17,7 +17,7 @@ from starlette.requests import ClientDisconnect
 from qtuning.errors import InputError, NotFoundError, StoreError
 from qtuning.serving.access import TOKEN_VARIABLE, Access
 from qtuning.serving.bodies import BODY_BYTES, BODY_ITEMS, Answers, Health, Problem, Question, Readiness, Tasks
-from qtuning.serving.following import log
+from qtuning.serving.follower import log
 from qtuning.serving.service import BusyError, Service
 
 _REFUSALS = {

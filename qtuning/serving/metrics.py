@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from qtuning.serving.following import Follower
+from qtuning.serving.follower import Follower
 
 
 class Metrics:
@@ -19,7 +19,7 @@ class Metrics:
         )
         gauges: list[tuple[str, str, Callable[[], float]]] = [
             ("waiting_rows", "Rows of the requests that are being answered.", waiting),
-            ("cached_prompts", "Snapshots that are ready on the backbone.", lambda: len(follower.prompts)),
+            ("cached_prompts", "Snapshots that are ready on the backbone.", lambda: len(follower.engine.ready)),
             ("revision", "The revision that answers by default.", lambda: follower.served.current.number),
             ("store_ok", "1 while the store answers and is intact.", lambda: follower.health().store == "ok"),
         ]

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from qtuning.errors import InputError, QTuningError
-from qtuning.operations.answering import Answerer
-from qtuning.serving.batching import BATCH_ROWS, Batcher
+from qtuning.inference.answerer import Answerer
+from qtuning.inference.batcher import BATCH_ROWS, Batcher
 from qtuning.serving.bodies import Item, Question
-from qtuning.serving.following import Follower
+from qtuning.serving.follower import Follower
 from qtuning.serving.metrics import Metrics
 from qtuning.store.objects import Ref
 
@@ -75,8 +75,8 @@ class Service:
         return {"revision": revision.number, "results": results}
 
     async def _answerer(self, snapshot: Ref, item: Item, place: int) -> Answerer:
-        prompts = self.follower.prompts
-        answerer = prompts.find(snapshot) or await asyncio.to_thread(prompts.load, snapshot)
+        follower = self.follower
+        answerer = follower.engine.find(snapshot.sha256) or await asyncio.to_thread(follower.answerer, snapshot)
         try:
             answerer.check_pairing(item.text_pair is not None)
         except InputError as error:

@@ -1,15 +1,17 @@
 """Settings by dotted key, as people type them."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from copy import deepcopy
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from functools import reduce
+from typing import Annotated, Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BeforeValidator, ValidationError
 from pydantic.fields import FieldInfo
 
 from qtuning.errors import SettingError
 from qtuning.records import Record
-from qtuning.settings.scope import Scope
+from qtuning.settings.scope import Absent, Scope
 from qtuning.settings.stream import Machine, Settings
 
 R = TypeVar("R", bound=Record)
@@ -31,6 +33,23 @@ def _fields(group: type[Record], prefix: str = "") -> Iterator[tuple[str, FieldI
 
 
 FIELDS = dict([*_fields(Settings), *_fields(Machine)])
+
+
+def _as_written(fields: Any) -> Any:
+    """Gives a setting that its writer did not know the value that it had then, and not today's default."""
+    if isinstance(fields, dict):
+        fields = deepcopy(fields)
+        for key, field in FIELDS.items():
+            for absent in (item for item in field.metadata if isinstance(item, Absent)):
+                _group_of(fields, key).setdefault(key.rpartition(".")[2], absent.value)
+    return fields
+
+
+StoredSettings = Annotated[Settings, BeforeValidator(_as_written)]
+
+
+def _group_of(fields: dict[str, Any], key: str) -> dict[str, Any]:
+    return reduce(lambda group, name: group.setdefault(name, {}), key.split(".")[:-1], fields)
 
 
 def scope_of(key: str) -> Scope:
@@ -69,12 +88,9 @@ def changed(group: R, changes: Mapping[str, Any]) -> R:
     """A copy with the changes. Values may be text; `none` turns an optional setting off."""
     for key, value in changes.items():
         scope_of(key)
-        fields = inner = group.model_dump()
-        *path, name = key.split(".")
-        for part in path:
-            inner = inner[part]
+        fields = group.model_dump()
         turned_off = FIELDS[key].default is None and str(value).lower() in ("none", "null", "off", "")
-        inner[name] = None if turned_off else value
+        _group_of(fields, key)[key.rpartition(".")[2]] = None if turned_off else value
         try:
             group = type(group).model_validate(fields)
         except ValidationError as error:

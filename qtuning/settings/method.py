@@ -2,10 +2,12 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
+from pydantic_core import PydanticCustomError
 
 from qtuning.records import Record
-from qtuning.settings.scope import Scope
+from qtuning.settings.recipes import NEWEST, RECIPES
+from qtuning.settings.scope import Absent, Scope
 
 Addition = bool | Literal["auto"]
 """One of our additions to the paper. `auto` becomes true or false when the stream starts."""
@@ -58,9 +60,11 @@ class Generation(Record):
 
 class Train(Record):
     steps: Annotated[
-        Annotated[int, Field(ge=0)] | Literal["auto"], Scope.TASK, Field(description="Optimiser steps for a task.")
+        Annotated[int, Field(ge=0)] | Literal["auto"],
+        Scope.TASK,
+        Field(description="The optimiser's updates for a task."),
     ] = "auto"
-    batch_size: Annotated[int, Scope.TASK, Field(ge=1, le=4096, description="Rows in each step.")] = 16
+    batch_size: Annotated[int, Scope.TASK, Field(ge=1, le=4096, description="Rows in each update.")] = 16
     rate: Annotated[
         Annotated[float, Field(gt=0)] | Literal["auto"],
         Scope.TASK,
@@ -71,7 +75,20 @@ class Train(Record):
     ] = 256
 
 
+def _known_recipe(number: int) -> int:
+    if number not in RECIPES:
+        raise PydanticCustomError("recipe", " or ".join(map(str, RECIPES)))
+    return number
+
+
 class MethodSettings(Record):
+    recipe: Annotated[
+        int,
+        Scope.STREAM,
+        Absent(1),
+        AfterValidator(_known_recipe),
+        Field(description="The rates and rules that train."),
+    ] = NEWEST
     seed: Annotated[int, Scope.TASK, Field(ge=0, lt=2**32, description="Seeds splitting and training.")] = 0
     method: Annotated[
         Literal["default", "paper"], Scope.INIT, Field(description="`paper` turns our additions off.")

@@ -1,5 +1,6 @@
-"""Where a setting may be changed. Each field of the schema carries one scope in its annotation."""
+"""What a field of the schema carries in its annotation: one scope, and for a later addition, its absence."""
 
+from dataclasses import dataclass
 from enum import Enum
 
 
@@ -12,3 +13,10 @@ class Scope(Enum):
     """Given with one arrival. The stream's value, which a revision changes, is the default."""
     MACHINE = "machine"
     """Kept in the workspace and never rolled back."""
+
+
+@dataclass(frozen=True)
+class Absent:
+    """The value that keeps the behaviour of a stream which was stored before the setting existed."""
+
+    value: object

@@ -1,10 +1,11 @@
-"""The little that a store needs from a folder or a bucket."""
+"""The little that a store needs from a folder or a bucket, and the conditional write that every change rests on."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from qtuning.errors import InputError
+from qtuning.errors import InputError, StoreUnavailableError
 from qtuning.store.folder import Folder
 
 
@@ -41,3 +42,24 @@ def open_backend(url: str, base: Path = Path()) -> Backend:
     if "://" in url:
         raise InputError(f"A store cannot be at {url.partition('://')[0]}://. Give a folder or s3://bucket/prefix.")
     return Folder(base / Path(url).expanduser())
+
+
+PAUSES = (0.0, 0.1, 0.5)
+
+
+def claim(backend: Backend, key: str, data: bytes) -> bytes:
+    """Creates the key if it is free, and returns the bytes that it now holds: ours, or a rival's.
+
+    A refusal or a lost reply says nothing of who won, since our own first attempt may have landed. Reading does.
+    """
+    failure = StoreUnavailableError(f"Writes to {key} in the store {backend.url} keep conflicting. Try again later.")
+    for pause in PAUSES:
+        time.sleep(pause)
+        try:
+            if backend.create(key, data):
+                return data
+        except StoreUnavailableError as error:
+            failure = error
+        if (found := backend.read(key)) is not None:
+            return found
+    raise failure

@@ -10,10 +10,9 @@ from typing import Any
 
 from qtuning.errors import DamagedStoreError, StoreError
 from qtuning.records import Record
-from qtuning.store.backend import Backend
+from qtuning.store.backend import Backend, claim
 from qtuning.store.encoding import R, canonical, parse, sha256
 from qtuning.store.local import write_whole
-from qtuning.store.writing import claim
 
 OBJECTS = "files/md5/"
 

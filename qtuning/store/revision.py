@@ -33,12 +33,20 @@ class Revision:
         if name in self.tasks:
             return self.tasks[name]
         if any(held.task == name for held in self.held.values()):
-            hint = f"It is held: `qtuning retry {name}` queues it again."
+            hint = f"It is held: `qtuning retry {name}` puts it back in line."
         elif near := get_close_matches(name, self.tasks, n=1):
             hint = f"Did you mean {near[0]}?"
         else:
             hint = "`qtuning status` lists the tasks, and those that wait for `qtuning ingest`."
         raise NotFoundError(f"There is no task {name!r} at revision {self.number}. {hint}")
+
+    def number_of(self, revision: int | str) -> int:
+        """Of this revision or an earlier one, by number or by tag."""
+        if (name := str(revision)) in self.tags:
+            return self.tags[name].revision
+        if not (name.isascii() and name.isdigit()) or int(name) > self.number:
+            raise NotFoundError(f"There is no revision or tag {name!r}. The latest revision is {self.number}.")
+        return int(name)
 
     def steps(self, count: int | None = None) -> list[tuple[Ref, Step]]:
         """The last `count` steps up to the tip, or all of them, oldest first."""

@@ -1,4 +1,4 @@
-"""Format 1 of the store. docs/store.md describes it; a released field never changes its meaning."""
+"""The store's records. A released field never changes its meaning, and a later one defaults to what its lack meant."""
 
 from datetime import datetime
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, JsonValue
 
 from qtuning.records import Eviction, ModelPin, Record, Scores, TaskKind, TrainingReport
-from qtuning.settings import Settings
+from qtuning.settings.keys import StoredSettings
 from qtuning.store.encoding import FORMAT
 from qtuning.store.ledger import Chunks
 from qtuning.store.objects import Ref
@@ -82,9 +82,9 @@ class Arrival(Numbered):
 
 
 class Training(Record):
-    """What a training run made, and all that it depended on besides its data."""
+    """What a step's training made, and all that it depended on besides its data."""
 
-    settings: Settings
+    settings: StoredSettings
     model: ModelPin
     versions: dict[str, str]
     before: Ref | None
@@ -97,7 +97,7 @@ class Training(Record):
 
 
 class Step(Record):
-    """One training run and its evaluation."""
+    """One arrival's training and evaluation."""
 
     parent: Ref | None
     position: int
@@ -161,7 +161,7 @@ class Tag(Record):
 class Knowledge(Record):
     """The part of the state that a rollback restores."""
 
-    settings: Settings
+    settings: StoredSettings
     tip: Ref | None = None
     """The step that made the queue and the prefix."""
     position: int = 0
@@ -182,5 +182,5 @@ class State(Knowledge):
     held: Chunks = ()
     retrying: Chunks = ()
     discarded: Chunks = ()
-    """Arrivals that were discarded before the cursor reached them."""
+    """Arrivals that were discarded, or held by `forget`, before the cursor reached them."""
     tags: Chunks = ()

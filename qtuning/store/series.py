@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
 from qtuning.errors import DamagedStoreError, NewerFormatError
-from qtuning.store.backend import Backend
+from qtuning.store.backend import Backend, claim
 from qtuning.store.encoding import FORMAT, canonical, parse, sha256
 from qtuning.store.schema import Numbered, Sealed
-from qtuning.store.writing import claim
 
 S = TypeVar("S", bound=Sealed)
 N = TypeVar("N", bound=Numbered)

@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Collection, Sequence
 
 from qtuning.errors import DataError
-from qtuning.records import TaskKind
 from qtuning.tasks.options import ReadOptions
 
 
@@ -47,10 +46,6 @@ _INPUTS = TEXTS | {name for pair in PAIRS for name in pair}
 
 Roles = dict[str, str]
 """The column for each of `text`, `text_pair`, `label` and `target` that the table has."""
-
-
-def kind_of(roles: Collection[str]) -> TaskKind:
-    return "classification" if "label" in roles else "generation" if "target" in roles else "text"
 
 
 def roles_named(cells: Sequence[str], options: ReadOptions) -> int:

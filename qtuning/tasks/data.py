@@ -1,9 +1,12 @@
-"""A task's rows, read and split."""
+"""A task's rows, how they are stored, and the hash that tells whether two tasks have the same rows."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from qtuning.records import TaskKind
 
@@ -17,8 +20,6 @@ class TaskData:
     validation: pa.Table
     """Empty unless the user gave such rows."""
     test: pa.Table
-    labels: tuple[str, ...] = ()
-    """The training labels, sorted."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """The source's column for each role."""
     skipped: int = 0
@@ -31,3 +32,28 @@ class TaskData:
     @property
     def splits(self) -> dict[str, pa.Table]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    """Equal tables give equal bytes under one version of pyarrow, however they are chunked."""
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, table.schema.remove_metadata(), compression="zstd") as writer:
+        for start in range(0, len(table), 16_384):
+            writer.write_table(table.slice(start, 16_384).combine_chunks())
+    return bytes(sink.getvalue())
+
+
+def from_parquet(data: bytes) -> pa.Table:
+    with pq.ParquetFile(pa.BufferReader(data)) as file:
+        return file.read()
+
+
+def digest(data: TaskData) -> str:
+    """SHA-256 of the rows of each split, in order. Their origin and file format do not count."""
+    content = hashlib.sha256()
+    for split, table in data.splits.items():
+        content.update(json.dumps([split, table.column_names, len(table)]).encode())
+        for column in table.columns:
+            for start in range(0, len(column), 4096):
+                content.update(json.dumps(column.slice(start, 4096).to_pylist()).encode())
+    return content.hexdigest()

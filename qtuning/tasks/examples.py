@@ -9,7 +9,8 @@ from typing import Any
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
-from qtuning.tasks.columns import ROW_IDS, Roles, choose_roles, fold, kind_of, passed_over, unclear
+from qtuning.tasks.columns import ROW_IDS, Roles, choose_roles, fold, passed_over, unclear
+from qtuning.tasks.kinds import kind_of
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import HEAD_ROWS, Fault, Sheet, is_blank, spell
 
@@ -66,7 +67,7 @@ def read_examples(sheet: Sheet, roles: Roles, options: ReadOptions, tally: Tally
     tally.remarks += sheet.notes
     if unused := passed_over(sheet.columns, roles):
         tally.remarks.append(f"Columns that were not read: {', '.join(map(repr, unused))}.")
-    assumed_plain = kind_of(roles) == "text" and options.label is None and options.target is None
+    assumed_plain = kind_of(roles).is_plain and options.label is None and options.target is None
     harmless = _harmless_columns(sheet, roles) if assumed_plain else set()
 
     for number, row in sheet.rows():

@@ -13,7 +13,7 @@ from qtuning.tasks.columns import Roles, choose_inputs
 from qtuning.tasks.examples import field_text, require_columns, without_empty_pair
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet, spell
-from qtuning.tasks.sources.opening import open_source
+from qtuning.tasks.sources.locations import open_source
 
 BATCH_ROWS = 256
 

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -33,7 +33,7 @@ class _Answered:
     batch: InputBatch
 
 
-def write_answers(path: Path | str | None, batches: Iterable[tuple[InputBatch, list[dict[str, Any]]]]) -> None:
+def write_answers(path: Path | str | None, batches: Iterable[tuple[InputBatch, Sequence[Mapping[str, Any]]]]) -> None:
     """The extension decides the format, and no path means JSON Lines on stdout. A file appears only when whole."""
     answered = (_join(batch, answers) for batch, answers in batches)
     if path is None:
@@ -55,7 +55,7 @@ def write_answers(path: Path | str | None, batches: Iterable[tuple[InputBatch, l
         draft.unlink(missing_ok=True)
 
 
-def _join(batch: InputBatch, answers: list[dict[str, Any]]) -> _Answered:
+def _join(batch: InputBatch, answers: Sequence[Mapping[str, Any]]) -> _Answered:
     """An input column with an answer's name, in any case, gets `input_` in front of it."""
     names: dict[str, str] = {}
     for column in batch.schema.names:
@@ -67,7 +67,8 @@ def _join(batch: InputBatch, answers: list[dict[str, Any]]) -> _Answered:
         names[column] = name
     pairs = batch.pairs or [""] * len(batch.texts)
     rows = [
-        {names[key]: value for key, value in row.items()} | (answer if (text + pair).strip() else dict.fromkeys(answer))
+        {names[key]: value for key, value in row.items()}
+        | (dict(answer) if (text + pair).strip() else dict.fromkeys(answer))
         for row, text, pair, answer in zip(batch.rows, batch.texts, pairs, answers, strict=True)
     ]
     fields = [field.with_name(names[field.name]).with_nullable(True) for field in batch.schema]

@@ -55,6 +55,20 @@ class Sheet:
         return f"{self.name}, {self.unit} {number}: {fault.cause}. {fault.remedy}, or pass --skip-bad-rows."
 
 
+@dataclass(frozen=True)
+class Source:
+    """Task data that has been found and opened, and not yet read."""
+
+    name: str
+    """How messages refer to it."""
+    origin: str
+    """How the log refers to it."""
+    splits: Mapping[str, Sequence[Sheet]]
+    """Several sheets in a split are its shards, in order."""
+    revision: str | None = None
+    notes: tuple[str, ...] = ()
+
+
 def keyed_sheet(name: str, rows: Callable[[], Iterator[Row]], unit: str, notes: tuple[str, ...] = ()) -> Sheet:
     """A sheet of records that carry their own keys. Its columns are the keys of the first records."""
     head = (row for _, row in islice(rows(), HEAD_ROWS) if not isinstance(row, Fault))

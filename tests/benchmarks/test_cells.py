@@ -12,7 +12,7 @@ from benchmarks.learners import Mixture
 from benchmarks.streams import read_stream
 from benchmarks.suites import SUITES, Cell
 from benchmarks.variants import parse_variant
-from qtuning.backbones.pinning import resolve_settings
+from qtuning.models.compatibility import resolve_settings
 from qtuning.settings import Machine
 from tests.learners import tiny_pin
 from tests.tiny import tiny_task

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from qtuning import Stream
-from qtuning.backbones.pinning import DEFAULT_MODEL, pin_model
+from qtuning.models.pins import DEFAULT_MODEL, pin_model
 from tests.learners import tiny_pin
 from tests.streams import SMALL, cli, drain, new_stream, teach
 from tests.tiny import tiny_task
@@ -108,7 +108,7 @@ def test_people_get_plain_text(workspace, monkeypatch, command, shown):
         ("predict frist hello", 2, "Did you mean first"),
         ("predict first", 2, "Give texts"),
         ("predict first a --pair b", 2, "single texts"),
-        ("predict first hello --at 9", 2, "no revision 9"),
+        ("predict first hello --at 9", 2, "no revision or tag '9'"),
         ("evaluate --input task.jsonl", 2, "Name it"),
         ("config seed=1 prompt.length=5", 2, "fixed when a stream starts"),
         ("config seed=1 device=tpu", 2, "device cannot be"),
@@ -126,7 +126,7 @@ def test_people_get_plain_text(workspace, monkeypatch, command, shown):
 )
 def test_bad_input_gets_one_line_and_changes_nothing(workspace, monkeypatch, command, code, cause):
     monkeypatch.chdir(workspace)
-    monkeypatch.setattr("qtuning.operations.starting.pin_model", pin)
+    monkeypatch.setattr("qtuning.operations.new_workspace.pin_model", pin)
     before = Stream().status(), Stream().config()
     run = cli(*command.split())
     assert (run.code, run.out, len(run.err.splitlines())) == (code, "", 1), run.err

@@ -5,10 +5,10 @@ import pytest
 import torch
 import transformers
 
-from qtuning.backbones.spans import Tree
 from qtuning.exports.adapter import adapter_files, obstacle
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.snapshot import Snapshot
+from qtuning.models.attention.spans import Tree
 from tests.learners import MODELS, tiny_backbone, tiny_pin
 
 DECODERS = ("gpt2", "llama", "qwen2", "qwen3", "smollm3")
@@ -18,7 +18,7 @@ INPUTS, TARGETS = [5, 9, 4, 11, 7], [6, 10]
 def random_snapshot(backbone, depth=False, gates=False):
     torch.manual_seed(0)
     prompt = Prompt(
-        torch.randn(4, backbone.width) * backbone.scale,
+        torch.randn(4, backbone.width) * backbone.embeddings.std(),
         torch.full((backbone.layers, backbone.heads, 4), -2.0) if gates else None,
         torch.randn(backbone.layers, 4, backbone.width) if depth else None,
     )

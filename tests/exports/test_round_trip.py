@@ -84,7 +84,7 @@ def test_a_damaged_or_newer_export_is_refused(exported):
     snapshot.write_bytes(snapshot.read_bytes()[:-1] + b"?")
     with pytest.raises(InputError, match="not the file that was exported"):
         Export(exported)
-    manifest.write_text(json.dumps(fields | {"format": 2}))
+    manifest.write_text(json.dumps(fields | {"format": fields["format"] + 1}))
     with pytest.raises(NewerFormatError, match="Upgrade"):
         Export(exported)
     for text in ("", "[]", '{"format": 1}'):

@@ -12,12 +12,12 @@ from prefect.flow_engine import run_flow
 from prefect.flows import load_flow_from_entrypoint
 from prefect.states import Crashed, Pending, Running, Scheduled
 
-from qtuning.cli.scheduling import job_variables
+from qtuning.cli.schedule import job_variables
 from qtuning.errors import TrainingError
 from qtuning.flows import liveness, remote
-from qtuning.flows.watching import drop_late_ticks
-from qtuning.operations import stepping
-from qtuning.operations.attempts import ATTEMPTS
+from qtuning.flows.watcher import drop_late_ticks
+from qtuning.operations.ingest import stages
+from qtuning.operations.ingest.attempts import ATTEMPTS
 from tests.flows.processes import eventually
 from tests.flows.server import NEVER, new_pool, runs_of
 from tests.streams import answers, cli, new_stream, rows, teach
@@ -151,7 +151,7 @@ def test_an_arrival_that_its_jobs_cannot_train_is_held(api, stream, deploy, trai
     stream.add("task", rows())
     made = deploy("--cron", NEVER, "--gpu-pool", new_pool(api))
     with monkeypatch.context() as patch:
-        patch.setattr(stepping, "train", train)
+        patch.setattr(stages, "train", train)
         assert start(api, made["ingest"]).name == "Held"
     assert len(trainer.runs) == jobs
     assert reason in stream.status().held_reasons["task"]

@@ -8,7 +8,7 @@ from prefect import settings
 from prefect.client.schemas.filters import FlowRunFilter
 
 from qtuning.errors import SettingError, StoreError, StoreUnavailableError
-from qtuning.flows import events, fanning
+from qtuning.flows import events, recheck
 from qtuning.store.folder import Folder
 from tests.flows.processes import children, eventually, is_gone
 from tests.flows.server import events_of
@@ -16,7 +16,7 @@ from tests.streams import cli, new_stream, rows, teach
 
 
 def test_a_run_shows_its_tasks_scores_events_and_what_it_held(api, tmp_path, monkeypatch):
-    monkeypatch.setattr(fanning, "TASK_RUNS", 2)
+    monkeypatch.setattr(recheck, "TASK_RUNS", 2)
     stream = new_stream(tmp_path)
     teach(stream, "a", "b", "c")
     stream.add("good", rows(1))
@@ -88,7 +88,7 @@ def test_a_task_runner_that_is_unknown_or_not_installed_is_named(monkeypatch):
     for value, cause in (("spark", "Give dask or ray"), ("ray", "needs prefect-ray")):
         monkeypatch.setenv("QTUNING_TASK_RUNNER", value)
         with pytest.raises(SettingError, match=cause):
-            fanning.cluster_runner()
+            recheck.cluster_runner()
 
 
 def test_an_event_that_cannot_be_sent_is_only_a_warning(api, prefect_server, tmp_path):

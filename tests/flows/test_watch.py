@@ -7,7 +7,7 @@ from functools import partial
 import httpx
 import pytest
 
-from qtuning.operations.attempts import ATTEMPTS
+from qtuning.operations.ingest.attempts import ATTEMPTS
 from tests.drops import ONE_LABEL, put, task_csv
 from tests.flows.processes import children, eventually, is_gone
 from tests.streams import cli, new_stream, rows

@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 from qtuning import Stream
-from qtuning.backbones.pinning import pin_model
+from qtuning.models.pins import pin_model
 from qtuning.store.encoding import FORMAT
 from tests.streams import SMALL, drain, rows, teach
 from tests.tiny import tiny_generation, tiny_model, tiny_task, tiny_text
@@ -73,7 +73,7 @@ if __name__ == "__main__":
     write("minilm", "sentence-transformers/all-MiniLM-L6-v2", every_kind_of_entry)
     # The tiny models lie beside their stores, and are pinned by a relative path.
     with mock.patch(
-        "qtuning.operations.starting.pin_model", lambda path: pin_model(path).model_copy(update={"id": path})
+        "qtuning.operations.new_workspace.pin_model", lambda path: pin_model(path).model_copy(update={"id": path})
     ):
         for family in ("t5", "gpt2"):
             write(family, tiny_model(f"{family}/model", family), every_kind_of_task)

@@ -15,7 +15,7 @@ from unittest import mock
 import pyarrow as pa
 
 from qtuning import Stream
-from qtuning.backbones.pinning import pin_model
+from qtuning.models.pins import pin_model
 from tests.streams import drain
 from tests.tiny import tiny_generation, tiny_model, tiny_task, tiny_text
 
@@ -52,7 +52,7 @@ if __name__ == "__main__":
     (folder := Path(sys.argv[1])).mkdir()
     os.chdir(folder)
     with mock.patch(
-        "qtuning.operations.starting.pin_model", lambda path: pin_model(path).model_copy(update={"id": path})
+        "qtuning.operations.new_workspace.pin_model", lambda path: pin_model(path).model_copy(update={"id": path})
     ):
         write("bert", encoder_tasks())
         for family in ("t5", "gpt2"):

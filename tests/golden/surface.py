@@ -21,7 +21,7 @@ from pydantic import BaseModel
 import qtuning
 from qtuning.cli import app
 from qtuning.settings import Machine, Settings
-from qtuning.tasks.checking import TaskReport
+from qtuning.tasks.report import TaskReport
 from tests.streams import SMALL, cli
 from tests.tiny import tiny_generation, tiny_model, tiny_task
 

@@ -7,7 +7,7 @@ from qtuning.learning.memory import Memory
 def composer_after(prompts, width, **options):
     torch.manual_seed(0)
     memory = Memory(torch.randn(prompts * 10, width), torch.randn(10, width), tuple("abc"[:prompts]))
-    return memory, Composer(memory, torch.randn(10, width), scale=0.5, mlp=True, aggregation=True, **options)
+    return memory, Composer(memory, torch.randn(10, width), scale=0.5, mlp_width=128, aggregation=True, **options)
 
 
 def test_four_tasks_at_width_1024_count_52264_numbers():

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from qtuning.operations.answering import Answerer, answer_mixed
+from qtuning.inference.answerer import Answerer, answer_mixed
+from qtuning.learning.loop import training_precision
 from tests.learners import MODELS, learn, learn_stream, tiny_backbone
 from tests.tiny import tiny_task
 
@@ -30,7 +31,7 @@ def test_a_stream_trains_repeatably_and_answers_as_on_the_cpu(model):
 
 def test_auto_takes_the_gpu_and_trains_in_bf16_where_it_can():
     backbone = tiny_backbone(device="auto")
-    with backbone.training():
+    with training_precision(backbone.device):
         product = torch.ones(2, 2, device=backbone.device) @ torch.ones(2, 2, device=backbone.device)
     assert product.is_cuda
     assert (product.dtype == torch.bfloat16) == torch.cuda.is_bf16_supported(including_emulation=False)

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from qtuning.errors import TrainingError
+from qtuning.inference.answerer import Answerer
 from qtuning.learning import retention as retention_module
 from qtuning.learning.composer import Composer
 from qtuning.learning.loop import Gradients
 from qtuning.learning.memory import Memory
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.retention import Retention
-from qtuning.operations.answering import Answerer
 from tests.learners import learn, tiny_backbone
 from tests.tiny import tiny_task
 
@@ -21,7 +21,7 @@ def gradients():
     backbone = tiny_backbone()
     trained = learn(backbone)
     memory, readout = Memory.from_bytes(trained.memory), Answerer(backbone, trained.snapshot).readout
-    options = {"scale": 0.1, "mlp": True, "aggregation": True, "gates": torch.zeros(2, 4, 3), "depth_layers": 2}
+    options = {"scale": 0.1, "mlp_width": 128, "aggregation": True, "gates": torch.zeros(2, 4, 3), "depth_layers": 2}
     retention = Retention(readout, Prompt(torch.randn(5, 32)), readout.encode(tiny_task(8)), weight=0.01)
     return Gradients(backbone, Composer(memory, torch.randn(2, 32), **options), readout, retention)
 

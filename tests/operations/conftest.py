@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from qtuning.operations import stepping
-from qtuning.tasks.parquet import from_parquet
+from qtuning.operations.ingest import stages
+from qtuning.tasks.data import from_parquet
 from tests.streams import new_stream, teach
 
 RESULTS = {}
@@ -27,9 +27,9 @@ def shortcuts(monkeypatch):
     def pull(self, job):
         return {split: from_parquet(self.objects.get(ref)) for split, ref in job.data.splits.items()}
 
-    monkeypatch.setattr(stepping.Stages, "pull", pull)
+    monkeypatch.setattr(stages.Stages, "pull", pull)
     for name in ("train", "untuned_score"):
-        monkeypatch.setattr(stepping, name, remembered(getattr(stepping, name)))
+        monkeypatch.setattr(stages, name, remembered(getattr(stages, name)))
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 
 from qtuning import Stream
 from qtuning.errors import StoreError
-from qtuning.operations.ingesting import Ingestion
+from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.store.folder import Folder
 from tests.streams import drain, new_stream, rows, teach
 
@@ -63,11 +63,11 @@ def test_death_at_any_store_operation_loses_nothing(stream, tmp_path, command):
     teach(stream, "a", "b")
     if command == "ingest":
         stream.add("c", rows(3))
-    backbone = stream._workspace.backbone(stream._workspace.head())
+    engine = stream._workspace.engine(stream._workspace.head())
 
     def copy(name):
         fresh = Stream(shutil.copytree(tmp_path / "workspace", tmp_path / name, ignore=shutil.ignore_patterns("cache")))
-        fresh._workspace._backbone = backbone
+        fresh._workspace._engine = engine
         return fresh
 
     def facts(finished):
@@ -96,7 +96,7 @@ def test_a_real_process_is_killed_while_it_publishes(stream, tmp_path):
     program = """
 import os, signal, sys
 from qtuning import Stream
-from qtuning.operations.ingesting import Ingestion
+from qtuning.operations.ingest.ingestion import Ingestion
 link = os.link
 os.link = lambda a, b: os.kill(os.getpid(), signal.SIGKILL) if str(b).endswith("log/00000002.json") else link(a, b)
 workspace = Stream(sys.argv[1])._workspace

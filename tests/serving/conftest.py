@@ -7,13 +7,13 @@ import httpx
 import pytest
 
 from qtuning import Stream
-from qtuning.operations.workspace import Workspace
-from qtuning.serving import following
+from qtuning.serving import follower as follower_module
 from qtuning.serving.access import Access
 from qtuning.serving.app import make_app
-from qtuning.serving.following import Follower
+from qtuning.serving.follower import Follower
 from qtuning.serving.server import listen, make_server, url_of
 from qtuning.serving.service import Service
+from qtuning.workspace.workspace import Workspace
 from tests.browser import MARKUP
 from tests.streams import drain, new_stream, rows
 from tests.tiny import tiny_task
@@ -60,7 +60,7 @@ def serve(stream, tmp_path, monkeypatch):
     """Starts a real server on loopback, in a workspace of its own. It polls when told to, unless given `poll`."""
 
     def start(*, at=None, access=None, max_prompts=8, max_waiting=2048, poll=3600, store=None):
-        monkeypatch.setattr(following, "POLL_SECONDS", poll)
+        monkeypatch.setattr(follower_module, "POLL_SECONDS", poll)
         Stream.clone(store or stream.status().store, tmp_path / "server")
         service = Service(Follower(Workspace.open(tmp_path / "server"), at, max_prompts), max_waiting)
         server = make_server(make_app(service, access or Access()))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from qtuning.serving import batching
+from qtuning.inference import batcher
 from qtuning.serving.access import Access
 from qtuning.serving.bodies import BODY_BYTES, BODY_ITEMS
 from tests.streams import cli
@@ -22,7 +22,7 @@ class HeldModel:
     """Holds the model's passes until `release`, and records the texts of each."""
 
     def __init__(self, monkeypatch):
-        self.passes, self.released, real = [], threading.Event(), batching.answer_mixed
+        self.passes, self.released, real = [], threading.Event(), batcher.answer_mixed
 
         def answer(rows):
             self.passes.append([text for _, text, _ in rows])
@@ -31,7 +31,7 @@ class HeldModel:
                 raise MemoryError
             return real(rows)
 
-        monkeypatch.setattr(batching, "answer_mixed", answer)
+        monkeypatch.setattr(batcher, "answer_mixed", answer)
 
     def line_up(self, pool, server, requests):
         """The first request is in its pass, and the others wait behind it in this order."""
@@ -62,7 +62,7 @@ def test_answers_are_the_command_line_s_in_order(serve, stream, tmp_path):
 
 def test_concurrent_requests_for_different_tasks_share_one_forward_pass(serve, stream, monkeypatch):
     server, model, forwards = serve(), HeldModel(monkeypatch), []
-    server.service.follower.prompts.backbone.model.register_forward_hook(lambda *_: forwards.append(1))
+    server.service.follower.engine.backbone.model.register_forward_hook(lambda *_: forwards.append(1))
     items = [("a", "one"), ("b", "cat"), ("a", "red"), ("b", "five")]
     with ThreadPoolExecutor(4) as pool:
         replies = model.release(model.line_up(pool, server, [[item] for item in items]))

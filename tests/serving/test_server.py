@@ -32,7 +32,7 @@ def test_the_command_refuses_before_it_listens(original, monkeypatch):
         ("", ["--host", "0.0.0.0"], "--allow-anonymous"),
         ("secret", ["--allow-anonymous"], "Drop one"),
         ("sécret", [], "printable ASCII"),
-        ("", ["--at", "production"], "not a revision number or a tag"),
+        ("", ["--at", "production"], "no revision or tag"),
     ]:
         monkeypatch.setenv("QTUNING_TOKEN", token)
         run = cli("-C", original, "serve", *arguments)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from qtuning.errors import DamagedStoreError, InputError, StoreError
-from qtuning.operations.committing import signature
+from qtuning.operations.commits import signature
 from qtuning.store.backend import open_backend
 from qtuning.store.objects import Objects, Ref
 from qtuning.store.schema import Arrival, Origin

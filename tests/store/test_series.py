@@ -3,8 +3,8 @@ import json
 import pytest
 
 from qtuning.errors import DamagedStoreError, NewerFormatError
-from qtuning.operations.committing import signature
-from qtuning.store.encoding import canonical, sha256
+from qtuning.operations.commits import signature
+from qtuning.store.encoding import FORMAT, canonical, sha256
 from qtuning.store.schema import Arrival, Origin
 from qtuning.store.series import seal, unseal
 
@@ -31,7 +31,7 @@ def test_other_bytes_are_damage(data):
         unseal(Arrival, data, "key")
 
 
-@pytest.mark.parametrize("changes", [{"format": 2}, {"novelty": 1}])
+@pytest.mark.parametrize("changes", [{"format": FORMAT + 1}, {"novelty": 1}])
 def test_a_later_releases_record_asks_for_an_upgrade(changes):
     with pytest.raises(NewerFormatError, match="Upgrade qtuning"):
         unseal(Arrival, resealed(**changes), "key")

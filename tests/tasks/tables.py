@@ -7,7 +7,7 @@ import pytest
 
 from qtuning.errors import DataError
 from qtuning.tasks.options import ReadOptions
-from qtuning.tasks.reading import read_rows, read_task
+from qtuning.tasks.reader import read_rows, read_task
 
 ROWS = [("Late again", "delivery"), ("Wrong door", "delivery"), ("Billed twice", "billing"), ("No refund", "billing")]
 RECORDS = [{"text": text, "label": label} for text, label in ROWS]

@@ -1,10 +1,10 @@
 import pytest
 
 from qtuning.errors import DataError
-from qtuning.tasks.checking import check_task
 from qtuning.tasks.columns import choose_roles
 from qtuning.tasks.options import ReadOptions
-from qtuning.tasks.reading import read_task
+from qtuning.tasks.reader import read_task
+from qtuning.tasks.report import check_task
 from tests.tasks.tables import BODY, CSV, ROWS, refusal, rows
 
 
@@ -59,7 +59,7 @@ def test_a_repeated_name_is_ambiguous_and_can_be_chosen(write):
 
 def test_a_target_column_makes_a_generation_task(write):
     data = read_task(write("text,target\n" + BODY))
-    assert (data.kind, data.labels, data.test.column_names) == ("generation", (), ["text", "target"])
+    assert (data.kind, data.test.column_names) == ("generation", ["text", "target"])
 
 
 @pytest.mark.parametrize("content", ["text\na\nb\n", ",text\n7,a\n3,b\n", "id,text,\nx1,a,\nx2,b,\n"])

@@ -1,7 +1,7 @@
 import pytest
 
 from qtuning.tasks.options import ReadOptions
-from qtuning.tasks.reading import read_task
+from qtuning.tasks.reader import read_task
 from tests.tasks.tables import BODY, CSV, ROWS, refusal, rows
 
 

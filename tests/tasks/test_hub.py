@@ -10,7 +10,7 @@ from threading import Thread
 import pyarrow as pa
 import pytest
 
-from qtuning.tasks.parquet import to_parquet
+from qtuning.tasks.data import to_parquet
 from tests.tasks.hub_server import Hub
 
 READER = """
@@ -21,11 +21,12 @@ def stay_on_loopback(event, arguments):
         raise OSError("not the stand-in")
 sys.addaudithook(stay_on_loopback)
 from qtuning.errors import DataError
-from qtuning.tasks.reading import read_task
+from qtuning.tasks.reader import read_task
 for source in sys.argv[1:]:
     try:
         data = read_task(source)
-        print(json.dumps([data.origin, data.revision, data.labels, data.test.to_pylist()]))
+        labels = sorted(set(data.train["label"].to_pylist()))
+        print(json.dumps([data.origin, data.revision, labels, data.test.to_pylist()]))
     except DataError as error:
         print(json.dumps(str(error)))
 """

@@ -6,8 +6,8 @@ import pytest
 
 from qtuning.errors import InputError
 from qtuning.tasks import limits
+from qtuning.tasks.data import to_parquet
 from qtuning.tasks.names import check_name
-from qtuning.tasks.parquet import to_parquet
 from tests.tasks.tables import CSV, RECORDS, refusal, rows, workbook
 
 LONG = "word " * 6000

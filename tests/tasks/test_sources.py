@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from qtuning.tasks.parquet import digest, from_parquet, to_parquet
-from qtuning.tasks.reading import read_labelled, read_task
+from qtuning.tasks.data import digest, from_parquet, to_parquet
+from qtuning.tasks.reader import read_labelled, read_task
 from tests.tasks.tables import BODY, CSV, RECORDS, ROWS, refusal, rows
 
 
@@ -104,7 +104,7 @@ def test_files_and_folders_on_s3(bucket):
         data = read_task(url)
         assert (len(data.train), len(data.test), data.origin) == (4, 5, url)
     assert "no such file or folder" in refusal(f"{bucket}/nothing.csv")
-    assert "NoSuchBucket" in refusal(f"{bucket}-not/a.csv")
+    assert "-not does not exist" in refusal(f"{bucket}-not/a.csv")
 
 
 def test_stored_bytes_do_not_depend_on_chunks():
@@ -122,8 +122,8 @@ def test_the_digest_never_changes_and_tells_splits_apart():
 def test_reading_a_file_imports_nothing_heavy(write):
     script = (
         "import sys, qtuning.tasks.names, qtuning.tasks.options; assert 'pyarrow' not in sys.modules;"
-        "from qtuning.tasks import checking, outputs, parquet, reading;"
-        "checking.check_task(reading.read_task(sys.argv[1]));"
+        "from qtuning.tasks import outputs, reader, report;"
+        "report.check_task(reader.read_task(sys.argv[1]));"
         "print(*{'torch', 'datasets', 'prefect', 'boto3', 'openpyxl'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, write(CSV)], text=True) == "\n"

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from qtuning.tasks.reading import read_task
+from qtuning.tasks.reader import read_task
 from tests.tasks.tables import ROWS, refusal, rows, workbook
 
 TABLE = [("text", "label"), *ROWS]

@@ -18,7 +18,7 @@ from qtuning.tasks import limits
 from qtuning.tasks.formats.grid import TITLE_ROWS, Cells, find_header, grid_sheet, likely_header, title_note
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Sheet, spell
-from qtuning.tasks.splitting import split_named
+from qtuning.tasks.splits import split_named
 
 _DIGITS = re.compile(r"(0+)(?:\.(0+))?(%?)")
 

@@ -9,10 +9,9 @@ from pathlib import Path, PurePosixPath
 from qtuning.errors import DataError
 from qtuning.tasks.formats.files import open_file
 from qtuning.tasks.options import ReadOptions
-from qtuning.tasks.sheet import Sheet
+from qtuning.tasks.sheet import Sheet, Source
 from qtuning.tasks.sources.objects import open_saved
-from qtuning.tasks.sources.source import Source
-from qtuning.tasks.splitting import split_named
+from qtuning.tasks.splits import split_named
 
 _DATA_FILE = re.compile(r".+\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|xlsx)(\.gz)?", re.I)
 _NOT_DATA = re.compile(r"[._~]|readme|licen[cs]e", re.I)

@@ -18,10 +18,9 @@ from qtuning.errors import DataError, QTuningError, StoreUnavailableError
 from qtuning.tasks import limits
 from qtuning.tasks.formats.columnar import class_names
 from qtuning.tasks.options import ReadOptions
-from qtuning.tasks.sheet import Sheet
+from qtuning.tasks.sheet import Sheet, Source
 from qtuning.tasks.sources.folders import open_split_file
-from qtuning.tasks.sources.source import Source
-from qtuning.tasks.splitting import choose_splits
+from qtuning.tasks.splits import choose_splits
 
 
 def open_hub(repo: str, config: str | None, revision: str | None, options: ReadOptions, cleanup: ExitStack) -> Source:

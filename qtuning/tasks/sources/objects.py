@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from qtuning.errors import DataError
 from qtuning.tasks.formats.columnar import BATCH_ROWS, arrow_sheet
-from qtuning.tasks.sheet import Fault, Row, Sheet, keyed_sheet
-from qtuning.tasks.sources.source import Source
-from qtuning.tasks.splitting import choose_splits
+from qtuning.tasks.sheet import Fault, Row, Sheet, Source, keyed_sheet
+from qtuning.tasks.splits import choose_splits
 
 _NOT_A_DICT = Fault("it is not a dict", 'Give a row as {"text": ..., "label": ...}')
 

@@ -1,0 +1,112 @@
+"""Describes the deployments, and registers them with the user's Prefect API."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import PurePosixPath
+from typing import Any
+
+from prefect import Flow, get_client
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
+from prefect.events import DeploymentEventTrigger
+from prefect.exceptions import ObjectNotFound
+from prefect.schedules import Cron, Interval, Schedule
+from prefect.settings import get_current_settings
+from prefect.types.entrypoint import EntrypointType
+
+from qtuning.errors import InputError, NotFoundError, QTuningError
+from qtuning.flows import deployed, events
+from qtuning.flows.deployed import Watched
+from qtuning.flows.launcher import require_api
+from qtuning.operations.watch.locations import open_watched
+from qtuning.operations.watch.repository import Repository
+from qtuning.workspace.workspace import Workspace
+
+SLOTS = 3
+"""A run at work, one that waits, and one more that can free the slots of both if their worker dies."""
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    job_variables: Mapping[str, Any]
+
+
+def schedule_of(every: timedelta, cron: str | None) -> Schedule:
+    try:
+        return Cron(cron) if cron is not None else Interval(every)
+    except ValueError as error:
+        raise InputError(f"{cron!r} is not a cron schedule. Give five fields, as in '*/10 * * * *'.") from error
+
+
+def watched(workspace: Workspace, location: str, repo: str | None, rev: str | None, settle: float) -> Watched:
+    """Local paths become absolute, since a run starts in another folder."""
+    source = open_watched(location, repo, rev)
+    if isinstance(source, Repository):
+        return Watched(location=location, repo=source.url, rev=rev, settle=settle)
+    for what, own in (("store", workspace.store.url), ("workspace", workspace.root)):
+        if PurePosixPath(own).is_relative_to(source.location):
+            raise InputError(f"The source {source.location} holds the {what}, which is no task. Watch another folder.")
+    return Watched(location=source.location, settle=settle)
+
+
+def deployment_name(store: str) -> str:
+    """The last part of the store's URL that says something, and a hash that tells streams apart."""
+    words = [word for word in re.findall(r"[\w.-]+", store, re.ASCII) if word != "store"]
+    return "-".join([*words[-1:], events.stream_id(store)[:6]])
+
+
+def describe(flow: Flow[..., Any], name: str, parameters: dict[str, Any], **options: Any) -> RunnerDeployment:
+    """By module path, so a worker needs qtuning installed and no copy of any code."""
+    return RunnerDeployment.from_flow(
+        flow, name, parameters=parameters, entrypoint_type=EntrypointType.MODULE_PATH, tags=["qtuning"], **options
+    )
+
+
+def on_arrival(store: str) -> DeploymentEventTrigger:
+    return DeploymentEventTrigger(expect={events.ARRIVED}, match={"prefect.resource.id": events.resource_id(store)})
+
+
+def deploy(
+    store: str, source: Watched | None, schedule: Schedule, pool: Pool, gpu_pool: Pool | None, machine: dict[str, Any]
+) -> list[dict[str, str]]:
+    """Returns each deployment's name, id and pool. `machine` holds the settings of the pool that trains."""
+    if not get_current_settings().api.url:
+        raise InputError("deploy needs a Prefect server or Prefect Cloud. Set PREFECT_API_URL, or use `qtuning watch`.")
+    require_api()
+    for each in filter(None, (pool, gpu_pool)):
+        _require_pool(each.name)
+    name = deployment_name(store)
+
+    def apply(flow: Flow[..., Any], on: Pool, parameters: dict[str, Any], **options: Any) -> dict[str, str]:
+        placed = {"work_pool_name": on.name, "job_variables": dict(on.job_variables)}
+        deployment = describe(flow, name, {"store": store, **parameters}, **placed, **options)
+        try:
+            return {"name": deployment.full_name, "id": str(deployment.apply()), "pool": on.name}
+        except DeploymentApplyError as error:
+            raise QTuningError(f"Prefect refused the deployment {deployment.full_name}: {error}") from error
+
+    trainers = [apply(deployed.train, gpu_pool, {"machine": machine})] if gpu_pool else []
+    ingest = apply(
+        deployed.ingest,
+        pool,
+        {
+            "source": source and source.model_dump(),
+            "trainer": trainers[0]["name"] if trainers else None,
+            "machine": {} if trainers else machine,
+        },
+        schedule=schedule,
+        triggers=[on_arrival(store)],
+        concurrency_limit=ConcurrencyLimitConfig(limit=SLOTS, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
+    )
+    return [ingest, *trainers, apply(deployed.rollback, pool, {}), apply(deployed.verify, pool, {})]
+
+
+def _require_pool(name: str) -> None:
+    with get_client(sync_client=True) as client:
+        try:
+            client.read_work_pool(name)
+        except ObjectNotFound as error:
+            raise NotFoundError(f"There is no work pool {name!r}. Make it with `prefect work-pool create`.") from error

@@ -1,0 +1,189 @@
+"""status, log, show, diff, tag, verify and report."""
+
+from collections.abc import Iterator
+from datetime import date, datetime, time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qtuning.cli.arguments import Json, Reason, Rev, RevOrHead, open_stream
+from qtuning.cli.terminal import end_if_json, figure, print_fields, print_json, print_table, say, spelled
+from qtuning.errors import InputError
+from qtuning.results import LogEntry, Provenance, QueueStatus
+from qtuning.workspace.workspace import Workspace
+
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
+
+
+def status(context: typer.Context, as_json: Json = False) -> None:
+    """Show where the stream stands."""
+    now = open_stream(context).status()
+    end_if_json(as_json, now)
+    newer = f" (`qtuning config recipe={now.newest_recipe}` trains later arrivals by the newest)"
+    rows = [
+        ("revision", f"{now.revision} ({now.hash})"),
+        ("store", now.store),
+        ("model", f"{now.model.id} at {now.model.commit[:12]}"),
+        ("recipe", f"{now.recipe}" + newer * (now.recipe < now.newest_recipe)),
+        ("queue", _queue(now.queue)),
+        ("tasks", ", ".join(now.tasks) or "none"),
+        ("pending", ", ".join(now.pending) or "none"),
+        *(("held", f"{task}: {reason}") for task, reason in now.held_reasons.items()),
+        *(("tag", f"{name}: revision {revision}") for name, revision in now.tags.items()),
+    ]
+    print_fields(rows)
+
+
+def log(
+    context: typer.Context,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Only what concerns this task.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="DATE", help="From this ISO date or time, in UTC.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="DATE", help="Up to and including this one.")] = None,
+    scores: Annotated[bool, typer.Option("--scores", help="Add each revision's scores and their average.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the history, oldest first."""
+    stream = open_stream(context)
+    entries = stream.log(task=task, since=_moment(since, time.min), until=_moment(until, time.max), scores=scores)
+    end_if_json(as_json, entries)
+    rows = [
+        (e.revision, f"{e.time:%Y-%m-%d %H:%M}", e.actor, e.kind, e.task or "", *[figure(e.average)] * scores, _what(e))
+        for e in entries
+    ]
+    print_table(("rev", "time (UTC)", "by", "kind", "task", *["average"] * scores, "what"), rows)
+
+
+def show(
+    context: typer.Context,
+    revision: RevOrHead = None,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="The prompt that answered this task then.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a revision, and the data, settings, model and code that made its prompt."""
+    shown = open_stream(context).show(revision, task=task)
+    end_if_json(as_json, shown)
+    rows = [
+        ("revision", f"{shown.revision} ({shown.hash})"),
+        ("what", f"{' '.join(filter(None, (shown.kind, shown.task)))}: {_what(shown)}"),
+        ("by", f"{shown.actor} at {shown.time:%Y-%m-%d %H:%M:%S} UTC"),
+        ("queue", _queue(shown.queue)),
+        ("tasks", f"{len(shown.scores or ())}, average {figure(shown.average)}"),
+    ]
+    print_fields([*rows, *(row for step in shown.steps for row in _provenance(step))])
+
+
+def diff(context: typer.Context, before: Rev, after: RevOrHead = None, as_json: Json = False) -> None:
+    """Compare two revisions: tasks, scores, settings, queue and prefix."""
+    found = open_stream(context).diff(before, after)
+    end_if_json(as_json, found)
+    events = {name: event for event in ("added", "removed", "changed") for name in getattr(found, event)}
+    rows = [
+        (f"task {name}", *map(figure, found.scores.get(name, (None, None))), events.get(name, "scored otherwise"))
+        for name in {**events, **found.scores}
+    ]
+    rows += [(f"setting {key}", *map(spelled, values), "changed") for key, values in found.settings.items()]
+    for name, moved in (("queue", found.queue), ("prefix", found.prefix)):
+        distance = f"moved by {moved.distance:.1%}" if moved.distance else "the same"
+        rows.append((name, *(f"{count} rows" for count in moved.rows), distance))
+    print_table(("", *(f"revision {number}" for number in found.revisions), ""), rows)
+
+
+def tag(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Never a number. A tag that exists moves.")],
+    revision: RevOrHead = None,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """Name a revision."""
+    change = open_stream(context).tag(name, revision, reason=reason)
+    end_if_json(as_json, change)
+    say(f"Revision {change.revision}: {change.summary}." if change.revision else f"Already {change.summary}.")
+
+
+def verify(
+    context: typer.Context,
+    expect: Annotated[str | None, typer.Option(metavar="HASH", help="A hash that the log must hold.")] = None,
+    repair_from: Annotated[str | None, typer.Option(metavar="URL", help="Restore damage from this copy.")] = None,
+    replay: Annotated[str | None, typer.Option(metavar="REV", help="Train that revision again and compare.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check the chain and every object. Exits with 1 on damage."""
+    result = open_stream(context).verify(expect=expect, repair_from=repair_from, replay=replay)
+    end_if_json(as_json, result, 0 if result.ok else 1)
+    for key in result.repaired:
+        say(f"Restored {key}.")
+    for damage in result.damaged:
+        say(f"{damage.key} {damage.problem}." + (f" Needed by {', '.join(damage.tasks)}." if damage.tasks else ""))
+    if result.damaged:
+        say("The store is damaged. `qtuning verify --repair-from URL` restores it from a copy.")
+    else:
+        say(f"Intact: revisions 0 to {result.revision} and {result.objects} objects. The head is {result.hash}.")
+    for again in result.replays:
+        verdict = "the same prompt, bit for bit" if again.identical else "ANOTHER prompt"
+        say(f"Replaying {again.task} gave {verdict}: {again.score:.3f} against the logged {again.logged_score:.3f}.")
+        for difference in again.differences:
+            say(f"  {difference}")
+    raise typer.Exit(0 if result.ok else 1)
+
+
+def report(context: typer.Context, output: Output = Path("report.html"), as_json: Json = False) -> None:
+    """Write the history, the scores, the queue and each task's lineage as one HTML file."""
+    written = open_stream(context).report(output)
+    print_json(written) if as_json else say(f"Wrote {written.path}, the report at revision {written.revision}.")
+
+
+def replay_step(context: typer.Context, step: str) -> None:
+    """The command of a stage in the DVC view."""
+    from qtuning.operations.audit.replay import replay_stage
+
+    replay_stage(Workspace.open(context.obj), step)
+
+
+def _moment(text: str | None, time_of_day: time) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        return (
+            datetime.combine(date.fromisoformat(text), time_of_day) if len(text) <= 10 else datetime.fromisoformat(text)
+        )
+    except ValueError as error:
+        raise InputError(f"{text!r} is not a date. Write it as 2026-03-31 or 2026-03-31T14:00.") from error
+
+
+def _what(entry: LogEntry) -> str:
+    return entry.summary + (f" ({entry.reason})" if entry.reason else "") + "".join(f" [{t}]" for t in entry.tags)
+
+
+def _queue(queue: QueueStatus) -> str:
+    return f"{queue.rows} of {queue.capacity or 'unlimited'} rows ({queue.digest[:12]})"
+
+
+def _provenance(step: Provenance) -> Iterator[tuple[str, str]]:
+    run, cut = step.training, step.eviction
+    yield "", ""
+    yield "step", f"{step.step} of {step.task}" + (f", after {step.parent}" if step.parent else "")
+    yield "started by", step.started_by + (f", in flow run {step.flow_run}" if step.flow_run else "")
+    yield "arrival", f"{step.arrival}, added by {step.added_by}"
+    yield "origin", step.origin + (f" at {step.origin_revision}" if step.origin_revision else "")
+    yield from ((split, f"{step.rows[split]} rows, SHA-256 {digest}") for split, digest in step.data.items())
+    if step.skipped:
+        yield "skipped", f"{step.skipped} bad rows"
+    yield "model", f"{step.model.id} at {step.model.commit}"
+    yield "code", ", ".join(f"{name} {version[:16]}" for name, version in step.versions.items())
+    yield "settings", " ".join(f"{key}={spelled(value)}" for key, value in step.settings.items())
+    if cut:
+        dropped = f"; dropped {', '.join(cut.dropped)}" if cut.dropped else ""
+        kept = f"{cut.variance_kept:.1%} of the variance kept"
+        yield "De-Q", f"{cut.method}: {cut.rows_before} to {cut.rows_after} rows, {kept}{dropped}"
+    if run.started_from:
+        yield "warm start", run.started_from
+    yield (
+        "training",
+        f"{run.steps} updates in {run.seconds:.1f} s on {run.device}, peak {run.peak_memory_bytes >> 20} MiB",
+    )
+    yield "size", f"{run.trained_parameters:,} numbers trained, {step.stored_bytes:,} bytes stored"
+    measures = ", ".join(f"{name} {value:.3f}" for name, value in step.scores.metrics.items())
+    yield "scores", f"{measures}; {figure(step.untuned_score)} with no prompt"
+    yield from (("warning", warning) for warning in run.warnings)

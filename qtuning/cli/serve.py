@@ -1,0 +1,61 @@
+"""serve and export."""
+
+import gc
+import logging
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qtuning.cli.arguments import At, Json, Task, open_stream
+from qtuning.cli.terminal import end_if_json, say
+from qtuning.serving.access import TOKEN_VARIABLE, Access
+from qtuning.workspace.workspace import Workspace
+
+
+def serve(
+    context: typer.Context,
+    host: Annotated[str, typer.Option(help=f"Any but loopback needs a token in {TOKEN_VARIABLE}.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    at: Annotated[str | None, typer.Option(metavar="REV", help="Stay at this revision, or follow this tag.")] = None,
+    max_prompts: Annotated[int, typer.Option(min=1, help="Snapshots kept ready in memory.")] = 256,
+    max_waiting: Annotated[int, typer.Option(min=1, help="Waiting rows at which requests get 429.")] = 2048,
+    allow_anonymous: Annotated[bool, typer.Option("--allow-anonymous", help="Ask no one for a token.")] = False,
+) -> None:
+    """Answer every task over HTTP from one copy of the model, and follow the stream as it changes."""
+    from qtuning.serving.server import listen, make_server, url_of
+
+    access = Access.on(host, os.environ.get(TOKEN_VARIABLE, ""), allow_anonymous)
+    workspace = Workspace.open(context.obj)
+    workspace.at(at)
+    with listen(host, port) as listener, suppress(KeyboardInterrupt):
+        from qtuning.serving.app import make_app
+        from qtuning.serving.follower import Follower, log
+        from qtuning.serving.service import Service
+
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+        log.setLevel(logging.INFO)
+        follower = Follower(workspace, at, max_prompts)
+        server = make_server(make_app(Service(follower, max_waiting), access))
+        gc.freeze()  # Else each full collection walks all of torch and transformers, and every request waits.
+        # uvicorn finishes the requests under way, and then raises the signal again.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        say(f"Serving revision {follower.served.current.number} at {url_of(listener)}")
+        server.run([listener])
+
+
+def export(
+    context: typer.Context,
+    task: Task,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    at: At = None,
+    as_json: Json = False,
+) -> None:
+    """Write a task's snapshot, labels and model card to a folder that loads without the store."""
+    exported = open_stream(context).export(task, folder, at=at)
+    end_if_json(as_json, exported)
+    say(f"Exported {task} at revision {exported.revision} to {exported.folder}: {', '.join(exported.files)}.")
+    say(f"It is not a PEFT adapter. {exported.not_peft}" if exported.not_peft else "It is a PEFT adapter too.")

@@ -1,0 +1,121 @@
+"""rollback, forget, retry and discard."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from qtuning.cli.arguments import Json, Reason, Rev, Task, open_stream
+from qtuning.cli.terminal import end_if_json, errors, note, progress_bar, say, spelled, warn
+from qtuning.errors import InputError, QTuningError
+from qtuning.operations.ingest.job import Progress
+from qtuning.results import Change
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
+
+
+def rollback(
+    context: typer.Context,
+    revision: Rev,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Only this task's snapshot.")] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """Restore the queue, prefix, settings and tasks of a revision. Undone arrivals are held."""
+    _run(partial(open_stream(context).rollback, revision, task=task, reason=reason), yes, dry_run, as_json)
+
+
+def forget(
+    context: typer.Context,
+    task: Task,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """Drop a task, and learn the later ones again without it. History still holds its data."""
+    with ExitStack() as stack:
+        bars: list[Progress] = []
+
+        def progress(name: str, done: int, total: int) -> None:
+            if not bars:  # Not before the question has been answered.
+                bars.append(stack.enter_context(progress_bar("")))
+            bars[0](name, done, total)
+
+        _run(partial(open_stream(context).forget, task, reason=reason, progress=progress), yes, dry_run, as_json)
+
+
+def retry(
+    context: typer.Context,
+    task: Task,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """Put a task's held arrivals back in line. It does not ask, since nothing is lost."""
+    _run(partial(open_stream(context).retry, task, reason=reason), True, dry_run, as_json)
+
+
+def discard(
+    context: typer.Context,
+    task: Task,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """Drop a task's held and waiting arrivals."""
+    _run(partial(open_stream(context).discard, task, reason=reason), yes, dry_run, as_json)
+
+
+def _run(operation: Callable[..., Change], yes: bool, dry_run: bool, as_json: bool) -> None:
+    planned: list[Change] = []
+
+    def confirm(change: Change) -> bool:
+        planned.append(change)
+        if not (dry_run or yes):
+            _ask(change)
+        return not dry_run
+
+    change = operation(confirm=confirm)
+    if yes or dry_run:
+        warn(change.warnings)
+    end_if_json(as_json, change)
+    if change not in planned and change.revision is None:
+        say(f"Nothing to change: {change.summary}.")
+    else:
+        _describe(change, "Dry run" if dry_run else f"Revision {change.revision}", say)
+
+
+def _ask(change: Change) -> None:
+    _describe(change, "To be published", note)
+    warn(change.warnings)
+    try:
+        answer = errors.input("Go ahead? (y/N) ")
+    except EOFError:
+        errors.print()
+        raise InputError("There is nobody to ask, so nothing changed. Pass --yes.") from None
+    if answer.strip().lower() not in ("y", "yes"):
+        raise QTuningError("Not confirmed, so nothing changed.")
+
+
+def _describe(change: Change, heading: str, write: Callable[[str], None]) -> None:
+    write(f"{heading}: {change.kind}, {change.summary}.")
+    effects = {
+        "stop answering": change.removed,
+        "answer as they did": change.restored,
+        "learned again": [] if change.scores else change.relearned,
+        "held until retry or discard": change.held,
+        "settings": [f"{key} from {spelled(old)} to {spelled(new)}" for key, (old, new) in change.settings.items()],
+    }
+    for effect, names in effects.items():
+        if names:
+            write(f"  {effect}: {', '.join(names)}")
+    for name, (before, after) in change.scores.items():
+        write(f"  learned again: {name}, from {before:.3f} to {after:.3f}")

@@ -1,0 +1,81 @@
+"""predict and evaluate."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qtuning.cli.arguments import At, Json, Task, open_stream, reads_rows
+from qtuning.cli.terminal import end_if_json, figure, print_json, print_table, say, warn
+from qtuning.errors import InputError
+from qtuning.records import Answer
+from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
+from qtuning.workspace.workspace import Workspace
+
+
+@reads_rows("label", "target")
+def predict(
+    context: typer.Context,
+    options: ReadOptions,
+    task: Task,
+    texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", help="Texts to answer.")] = None,
+    pairs: Annotated[
+        list[str] | None, typer.Option("--pair", metavar="TEXT", help="The second text of a pair; one for each TEXT.")
+    ] = None,
+    source: Annotated[str | None, typer.Option("--input", metavar="FILE", help="Rows to answer; - is stdin.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .csv, .jsonl or .parquet for --input.")
+    ] = None,
+    at: At = None,
+    as_json: Json = False,
+) -> None:
+    """Answer texts, or the rows of a file, from a task's snapshot."""
+    if bool(texts) == (source is not None):
+        raise InputError("Give texts to answer or --input FILE, one of the two.")
+    if source is not None and pairs:
+        raise InputError("--pair goes with texts on the command line. For a file, use --text-pair COLUMN.")
+    if texts:
+        if output or options != DEFAULT_OPTIONS:
+            raise InputError("--output, --text, --text-pair and --skip-bad-rows go with --input FILE.")
+        for answer in open_stream(context).predict(task, texts, pairs, at=at):
+            print_json(answer) if as_json else say(_spoken(answer))
+        return
+    from qtuning.tasks.inputs import read_inputs
+    from qtuning.tasks.outputs import write_answers
+
+    workspace = Workspace.open(context.obj)
+    revision = workspace.at(at)  # Once, so that a long file is answered by one snapshot.
+    snapshot = revision.task(task).snapshot
+    batches = read_inputs(source, options)
+    write_answers(output, ((b, workspace.answerer(revision, snapshot).answer(b.texts, b.pairs)) for b in batches))
+
+
+@reads_rows()
+def evaluate(
+    context: typer.Context,
+    options: ReadOptions,
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="One task; all if left out.")] = None,
+    source: Annotated[str | None, typer.Option("--input", metavar="FILE", help="Fresh rows for TASK.")] = None,
+    at: At = None,
+    as_json: Json = False,
+) -> None:
+    """Run every task again from its snapshot, or score one on fresh rows. Publishes nothing."""
+    result = open_stream(context).evaluate(task, source, options=options, at=at)
+    warn(result.warnings)
+    end_if_json(as_json, result)
+    rows = [
+        (name, figure(s.score), figure(s.learned_score), s.metric, figure(s.metrics.get("macro_f1")), s.rows)
+        for name, s in result.tasks.items()
+    ]
+    print_table(("task", "score", "when learned", "measure", "macro-F1", "rows"), rows)
+    if source is None:
+        say(
+            f"average {figure(result.average)}, backward transfer {figure(result.backward_transfer, '+.3f')}, "
+            f"forward transfer {figure(result.forward_transfer, '+.3f')} (against no prompt)"
+        )
+
+
+def _spoken(answer: Answer) -> str:
+    if "label" not in answer:
+        return str(answer["output"])
+    return f"{answer['label']} ({answer['probabilities'][answer['label']]:.2f})"

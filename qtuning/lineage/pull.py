@@ -1,0 +1,43 @@
+"""Fetches an arrival's rows through DVC.
+
+It works in a scratch repository with a single .dvc file. So the cost does not grow with history, and it never
+meets the lock of a `dvc` command that someone runs in the workspace.
+"""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from qtuning.errors import StoreUnavailableError
+from qtuning.lineage import files
+from qtuning.store.local import write_whole
+from qtuning.store.schema import Data
+
+
+def pull(store_url: str, data: Data) -> dict[str, bytes]:
+    """Each split's bytes, checked against the log's SHA-256."""
+    from dvc.repo import Repo
+
+    with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch, quiet_dvc():
+        root = Path(scratch)
+        write_whole(root / ".dvc/config", files.config(store_url, site_cache_dir=str(root / ".dvc/site")))
+        write_whole(root / "data.dvc", files.pointer(data.splits))
+        try:
+            with Repo(scratch) as repo:
+                repo.pull([str(root / "data.dvc")])
+            return {split: ref.check((root / split).read_bytes()) for split, ref in data.splits.items()}
+        except Exception as error:  # DVC lets the errors of every file system through.
+            cause = (str(error) or type(error).__name__).splitlines()[0]
+            raise StoreUnavailableError(f"DVC could not pull from the store {store_url}: {cause}") from error
+
+
+@contextmanager
+def quiet_dvc() -> Iterator[None]:
+    """DVC's progress bars follow the level of its loggers."""
+    with ExitStack() as restore:
+        for logger in map(logging.getLogger, ("dvc", "dvc_data", "dvc_objects")):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield

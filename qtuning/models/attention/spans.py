@@ -1,0 +1,134 @@
+"""What one pass of a generative model reads, and the keys and values that it leaves for later passes."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from qtuning.learning.prompt import Prompt
+from qtuning.models.attention.masks import INPUT, PADDING, PROMPT, TARGET
+
+
+class Tree(NamedTuple):
+    """Target tokens in depth-first order. Of the targets, a token sees only those on its way from the root."""
+
+    ids: Sequence[int]
+    depths: Sequence[int]
+    descendants: Sequence[int]
+
+    @classmethod
+    def chain(cls, ids: Sequence[int] = ()) -> Self:
+        return cls(ids, range(len(ids)), range(len(ids) - 1, -1, -1))
+
+
+class Span(NamedTuple):
+    """One row's new places: a prompt's rows, input tokens and target tokens. Each part may be empty."""
+
+    first: int
+    """The position of the first place."""
+    prompt: Prompt | None = None
+    inputs: Sequence[int] = ()
+    targets: Tree = Tree.chain()
+
+    @property
+    def rows(self) -> int:
+        return 0 if self.prompt is None else len(self.prompt)
+
+    @property
+    def size(self) -> int:
+        return self.rows + len(self.inputs) + len(self.targets.ids)
+
+    @property
+    def first_target(self) -> int:
+        return self.first + self.rows + len(self.inputs)
+
+    def places(self) -> tuple[list[int], list[int], list[int], list[int]]:
+        """For each place: its token, part and position, and how many of the next places may see it."""
+        rows, targets, start = self.rows, self.targets, self.first_target
+        return (
+            [*[0] * rows, *self.inputs, *targets.ids],
+            [PROMPT] * rows + [INPUT] * len(self.inputs) + [TARGET] * len(targets.ids),
+            [*range(self.first, start), *(start + depth for depth in targets.depths)],
+            [*[sys.maxsize] * (start - self.first), *targets.descendants],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Places that have been run. It never changes, and a block of one row serves every row of a batch."""
+
+    keys: Sequence[Tensor]
+    """For each layer [rows, key heads, places, head width]."""
+    values: Sequence[Tensor]
+    parts: Tensor
+    """[rows, places]"""
+    positions: Tensor
+
+    @classmethod
+    def stack(cls, blocks: Sequence[Self]) -> Self:
+        """Blocks of one row each as the rows of one block, padded on the right."""
+        if all(block is blocks[0] for block in blocks):
+            return blocks[0]
+
+        def padded(layer: Sequence[Tensor]) -> Tensor:
+            by_place = [tensor[0].transpose(0, 1) for tensor in layer]
+            return pad_sequence(by_place, batch_first=True).transpose(1, 2).contiguous()
+
+        return cls(
+            [padded(layer) for layer in zip(*(block.keys for block in blocks), strict=True)],
+            [padded(layer) for layer in zip(*(block.values for block in blocks), strict=True)],
+            pad_sequence([block.parts[0] for block in blocks], batch_first=True, padding_value=PADDING),
+            pad_sequence([block.positions[0] for block in blocks], batch_first=True),
+        )
+
+    def followed_by(self, other: Self) -> Self:
+        return type(self)(
+            [torch.cat(pair, dim=2) for pair in zip(self.keys, other.keys, strict=True)],
+            [torch.cat(pair, dim=2) for pair in zip(self.values, other.values, strict=True)],
+            torch.cat([self.parts, other.parts], dim=1),
+            torch.cat([self.positions, other.positions], dim=1),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What a pass attends to besides its own places. Prompts are the first places of a row."""
+
+    past: Sequence[Block] = ()
+    sources: Sequence[Block] = ()
+    """What a T5 decoder's cross-attention reads."""
+    gates: Tensor | None = None
+    """[layers, rows or 1, heads, prompt rows]. They act on `sources` where there are any."""
+
+
+@dataclass(frozen=True, eq=False)
+class Front:
+    """A prompt as inputs meet it. Unless it sees the input, it has already been run."""
+
+    prompt: Prompt
+    own: Block | None = None
+    source: Block | None = None
+    """Its keys and values in a T5 decoder's cross-attention."""
+
+    def span(self, inputs: Sequence[int], targets: Tree) -> Span:
+        if self.own is None:
+            return Span(0, self.prompt, inputs, targets)
+        return Span(len(self.prompt), None, inputs, targets)
+
+
+def stack_blocks(blocks: Sequence[Block | None]) -> list[Block]:
+    """The block of each row's prompt as one block, or none if the prompts have not been run."""
+    present = [block for block in blocks if block is not None]
+    return [Block.stack(present)] if present else []
+
+
+def stack_gates(fronts: Sequence[Front]) -> Tensor | None:
+    """[layers, rows or 1, heads, longest prompt]. A stream's prompts all have gates, or none has."""
+    if all(front is fronts[0] for front in fronts):
+        fronts = fronts[:1]
+    gates = [front.prompt.gates.permute(2, 0, 1) for front in fronts if front.prompt.gates is not None]
+    return pad_sequence(gates).permute(2, 1, 3, 0) if gates else None

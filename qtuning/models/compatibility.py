@@ -1,0 +1,74 @@
+"""Which settings, kinds of task and texts suit a model. Nothing here imports torch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeVar
+
+from qtuning.errors import ModelError, SettingError
+from qtuning.models.families import FAMILIES
+from qtuning.models.pins import read_config
+from qtuning.models.tokens.limits import SMALLEST_ROOM, full_prompt_rows, shared_positions, token_limit
+from qtuning.records import ModelPin, TaskKind
+from qtuning.settings.method import MethodSettings, Readout
+from qtuning.settings.recipes import RECIPES
+from qtuning.tasks.kinds import KINDS
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+AnySettings = TypeVar("AnySettings", bound=MethodSettings)
+
+
+def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
+    """Decides the attention mode and each addition left at `auto`, and refuses what cannot go together."""
+    family, recipe, paper = FAMILIES[pin.family], RECIPES[settings.recipe], settings.method == "paper"
+    modes, usual = (("joint",), "joint") if paper else (family.attention, recipe.families[pin.family].attention)
+    attention = usual if settings.attention == "auto" else settings.attention
+    if attention not in modes:
+        cause = "method=paper" if paper else f"{pin.id} ({pin.family})"
+        raise SettingError(f"attention={attention} does not go with {cause}. Use {' or '.join(modes)}.")
+
+    if settings.precision not in family.precisions:
+        raise SettingError(f"precision={settings.precision} does not go with {pin.id} ({pin.family}). Use float32.")
+    positions, rows = family.one_sequence and shared_positions(read_config(pin)), full_prompt_rows(settings)
+    if positions and positions - rows < SMALLEST_ROOM:
+        raise SettingError(
+            f"The prefix and a full queue take {rows} of the {positions} positions of {pin.id}, and a task needs "
+            f"{SMALLEST_ROOM}. Lower queue.size or prompt.length."
+        )
+
+    def addition(key: str, value: bool | str, obstacle: str | None = None) -> bool:
+        obstacle = "method=paper" if paper else obstacle
+        if value is True and obstacle:
+            raise SettingError(f"{key}=true does not go with {obstacle}. Leave it at auto.")
+        return (recipe.additions if value == "auto" else bool(value)) and not obstacle
+
+    headless = f"{pin.id}, which has no head" if family.writes else None
+    prompt = {
+        "gates": addition("prompt.gates", settings.prompt.gates),
+        "depth": addition("prompt.depth", settings.prompt.depth, "attention=joint" if attention == "joint" else None),
+        "warm_start": addition("prompt.warm_start", settings.prompt.warm_start, headless),
+    }
+    readout = {name: addition(f"readout.{name}", value, headless) for name, value in settings.readout}
+    groups = {"prompt": settings.prompt.model_copy(update=prompt), "readout": Readout(**readout)}
+    return settings.model_copy(update={"attention": attention, **groups})
+
+
+def check_kind(pin: ModelPin, kind: TaskKind) -> str:
+    """Returns the readout with which this model learns this kind of task."""
+    if readout := KINDS[kind].writer if FAMILIES[pin.family].writes else KINDS[kind].head:
+        return readout
+    raise ModelError(
+        f"{pin.id} is an encoder: it picks labels and cannot write text, and this task has no label column. "
+        "Name one with --label, or start a stream with --model google/flan-t5-small."
+    )
+
+
+def count_cut(pin: ModelPin, settings: MethodSettings, table: pa.Table) -> int:
+    """How many rows lose text to the length limit."""
+    from qtuning.models.tokens.frames import load_framing
+    from qtuning.models.tokens.tokenizer import load_tokenizer
+
+    if FAMILIES[pin.family].writes:
+        return load_framing(pin).count_cut(table, settings)
+    return load_tokenizer(pin, token_limit(pin, settings)).count_cut(table)

@@ -1,0 +1,134 @@
+"""BERT-like encoders.
+
+Every prompt row takes the first position, and a text keeps the positions that it has with no prompt. So closed
+gates give back the bare model, and a queue of any length leaves the text all of the model's positions.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import dropout, normalize
+
+from qtuning.learning.prompt import Prompt
+from qtuning.learning.protocols import Prepared
+from qtuning.models.attention import hooks
+from qtuning.models.attention.packed import Grid, JointPlan, PromptPlan, SharedPlan, TextByTextPlan
+from qtuning.models.tokens.limits import first_position, length_sorted_batches
+from qtuning.records import Answer, ModelPin
+
+DIFFERENCE_WEIGHT = 2.0
+"""Stored heads were fitted to it, so no recipe can change it."""
+
+
+class Text(NamedTuple):
+    ids: list[int]
+    types: list[int]
+    label: int | None
+    second: int = 0
+    """Where the second text of a pair begins. 0 for a single text."""
+    place: int | None = None
+    """Among the rows that its readout keeps track of."""
+
+
+class StateReader(Protocol):
+    def answers(self, states: Tensor) -> list[Answer]:
+        """From pooled states [texts, layers, width]."""
+
+
+class Encoder:
+    def __init__(self, pin: ModelPin, model: Any, attention: str) -> None:
+        """`model` is a transformers encoder: frozen, on its device, and loaded with `hooks.ATTENTION`."""
+        self.pin = pin
+        self.model = model
+        self.attention = attention
+        self.device = model.device
+        self.embeddings = model.get_input_embeddings().weight
+        self.width = model.config.hidden_size
+        self.layers = model.config.num_hidden_layers
+        self.heads = model.config.num_attention_heads
+        self.first_position = first_position(model.config.to_dict())
+        self.has_types = getattr(model.config, "type_vocab_size", 0) > 1
+        stack = model.transformer if model.config.model_type == "distilbert" else model.encoder
+        hooks.install(stack.layer)
+        if hasattr(model, "pooler"):
+            model.pooler = None
+
+    @torch.no_grad()
+    def prepare(self, prompt: Prompt) -> Prepared:
+        """An isolated prompt's keys and values. A joint prompt's depend on the text, so it stays as it is."""
+        if self.attention == "joint" or not len(prompt):
+            return prompt
+        plan = PromptPlan(prompt)
+        self._run(plan, prompt.rows, [])
+        return plan.cached()
+
+    @torch.no_grad()
+    def answer(self, rows: Sequence[tuple[StateReader, Prepared, Text]]) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        for batch in self.batches([prepared for _, prepared, _ in rows], [text for _, _, text in rows]):
+            states = self.pooled([rows[row][1] for row in batch], [rows[row][2] for row in batch])
+            by_head: dict[StateReader, list[int]] = {}
+            for place, row in enumerate(batch):
+                by_head.setdefault(rows[row][0], []).append(place)
+            for head, places in by_head.items():
+                answers.update(zip((batch[place] for place in places), head.answers(states[places]), strict=True))
+        return [answers[row] for row in range(len(rows))]
+
+    def batches(self, prompts: Sequence[Prepared], texts: Sequence[Text]) -> list[list[int]]:
+        """Only joint prompts add to the work of a row."""
+        joint = self.attention == "joint"
+        return length_sorted_batches([len(t.ids) + joint * len(p) for p, t in zip(prompts, texts, strict=True)])
+
+    def pooled(self, prompts: Sequence[Prepared], texts: Sequence[Text], noise: float = 0.0) -> Tensor:
+        """[texts, layers, width]: each layer's mean over the text's own tokens, at length 1.
+
+        With a pair among them it is twice as wide: the second half is how a pair's two texts differ.
+        `prompts` has one for each text: all prepared, or all the same `Prompt`. `noise` is input dropout.
+        """
+        lengths = [len(text.ids) for text in texts]
+        grid = Grid(lengths, self.device)
+        plan: hooks.Plan
+        if self.attention == "joint":
+            plan, rows = JointPlan(prompts, grid), torch.cat([prompt.rows for prompt in prompts])
+        elif isinstance(prompts[0], Prompt):
+            plan, rows = SharedPlan(prompts[0], grid), prompts[0].rows
+        else:
+            # SDPA's fused kernel wins once the scores within a text outnumber those on the prompt.
+            shared = all(prompt is prompts[0] for prompt in prompts) and max(lengths) < len(prompts[0])
+            plan = SharedPlan(prompts[0], grid) if shared else TextByTextPlan(prompts, lengths)
+            rows = torch.empty(0, self.width, device=self.device)
+        states = torch.cat(self._run(plan, rows, texts, noise))[:, len(rows) :].float()
+        longest = grid.real.shape[1]
+        own = grid.places // longest == torch.arange(len(texts), device=self.device)[:, None]
+
+        def mean(tokens: Tensor) -> Tensor:
+            with torch.autocast(self.device.type, enabled=False):
+                return normalize(tokens.float() @ states, dim=-1).transpose(0, 1)
+
+        if not any(text.second for text in texts):
+            return mean(own)
+        first = grid.places % longest < torch.tensor([text.second for text in texts], device=self.device)[:, None]
+        return torch.cat([mean(own), DIFFERENCE_WEIGHT * (mean(own & first) - mean(own & ~first)).abs()], dim=-1)
+
+    def _run(self, plan: hooks.Plan, rows: Tensor, texts: Sequence[Text], noise: float = 0.0) -> tuple[Tensor, ...]:
+        """Each layer's output, [1, rows + tokens, width]."""
+        front = [0] * len(rows)
+        ids, types, positions = torch.tensor(
+            [
+                front + [token for text in texts for token in text.ids],
+                front + [segment for text in texts for segment in text.types],
+                front + [position for text in texts for position in range(len(text.ids))],
+            ],
+            device=self.device,
+        )
+        tokens = dropout(self.model.get_input_embeddings()(ids[len(rows) :]), noise)
+        output = self.model(
+            inputs_embeds=torch.cat([rows.to(tokens.dtype), tokens])[None],
+            position_ids=positions[None] + self.first_position,
+            output_hidden_states=True,
+            plan=plan,
+            **({"token_type_ids": types[None]} if self.has_types else {}),
+        )
+        return output.hidden_states[1:]

@@ -1,0 +1,94 @@
+"""Loads a pinned backbone: frozen, on its device, and with no output on the terminal."""
+
+import pkgutil
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers.utils import logging
+
+from qtuning.errors import ModelError, SettingError
+from qtuning.learning.loop import training_precision
+from qtuning.learning.protocols import Backbone
+from qtuning.models.attention import hooks
+from qtuning.models.compatibility import resolve_settings
+from qtuning.models.families import FAMILIES
+from qtuning.models.generator import Generator
+from qtuning.models.pins import check_unchanged, read_config
+from qtuning.records import ModelPin
+from qtuning.settings import Machine
+from qtuning.settings.method import MethodSettings
+
+
+def load_backbone(pin: ModelPin, settings: MethodSettings, machine: Machine) -> Backbone:
+    """Only settings that are fixed when a stream starts count here, so one backbone serves every revision."""
+    device = choose_device(machine.device)
+    if machine.threads != "auto":
+        torch.set_num_threads(machine.threads)
+    attention = resolve_settings(pin, settings).attention
+    options = {"dtype": getattr(torch, settings.precision), "attn_implementation": hooks.ATTENTION}
+    model = load_frozen(pin, device, **options)
+    if machine.checkpointing:
+        checkpoint_layers(model)
+    network = pkgutil.resolve_name(f"qtuning.models.{FAMILIES[pin.family].network}")
+    if FAMILIES[pin.family].writes:
+        return Generator(pin, model, network(model, attention), attention)
+    return network(pin, model, attention)
+
+
+def load_frozen(pin: ModelPin, device: torch.device, **options: Any) -> PreTrainedModel:
+    """It reads safetensors only, and never runs a model's own code."""
+    check_unchanged(pin)
+    read_config(pin)
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    options = {"dtype": torch.float32, "revision": None if pin.local else pin.commit, **options}
+    try:
+        model, found = getattr(transformers, FAMILIES[pin.family].auto_class).from_pretrained(
+            pin.id, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
+        )
+    except (OSError, SafetensorError) as error:
+        cause = str(error).splitlines()[0]
+        raise ModelError(f"{pin.id}: its safetensors weights did not load ({cause}). Check the model.") from error
+    # transformers fills a missing weight at random, which would give other answers in every process.
+    if missing := sorted(name for name in found["missing_keys"] if not name.startswith("pooler.")):
+        raise ModelError(f"{pin.id}: its weights lack {missing[0]}. Choose a complete model.")
+    return model.requires_grad_(False).eval().to(device)
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise SettingError(
+            f"device={name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs here. Set device=auto."
+        )
+    return device
+
+
+def checkpoint_layers(model: nn.Module) -> None:
+    """Each layer then keeps only its input, and runs again in the backward pass.
+
+    transformers' own checkpointing acts only in training mode, which adds dropout.
+    """
+    for layer in model.modules():
+        if isinstance(layer, GradientCheckpointingLayer):
+            layer.forward = partial(_checkpointed, layer.forward)
+
+
+def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    # A prompt's keys and values leave a layer by the side. Only the non-reentrant kind keeps their gradient.
+    # The second run must choose the kernels that the first one did.
+    contexts = nullcontext(), training_precision(args[0].device)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False, context_fn=lambda: contexts)

@@ -1,0 +1,97 @@
+"""Names one exact backbone. Nothing here imports torch."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from qtuning.errors import ModelError, NewerFormatError
+from qtuning.models.families import ARCHITECTURES, FAMILIES
+from qtuning.records import FamilyName, ModelPin
+
+DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def pin_model(name: str) -> ModelPin:
+    """Pins a folder to the hash of its files, or a Hub `id` or `id@revision` to a commit."""
+    folder = Path(name).expanduser()
+    if name and folder.is_dir():
+        folder = folder.resolve()
+        commit = _hash_folder(folder)
+        return ModelPin(id=str(folder), commit=commit, family=_family(name, folder / "config.json"), local=True)
+    model_id, _, revision = name.partition("@")
+    config = _download(model_id, revision or None, "config.json")
+    # The Hub's cache keeps each file under snapshots/<commit>/.
+    pin = ModelPin(id=model_id, commit=config.parent.name, family=_family(name, config))
+    model_file(pin, "tokenizer.json")
+    return pin
+
+
+def check_unchanged(pin: ModelPin) -> None:
+    """A Hub commit cannot change, but a folder can."""
+    if pin.local and _hash_folder(Path(pin.id)) != pin.commit:
+        raise ModelError(f"{pin.id}: the model's files changed after the stream pinned them. Put the originals back.")
+
+
+def model_file(pin: ModelPin, name: str) -> Path:
+    if not pin.local:
+        return _download(pin.id, pin.commit, name)
+    path = Path(pin.id) / name
+    if not path.is_file():
+        raise ModelError(f"{pin.id}: the pinned model folder has no {name}. Put the original files back.")
+    return path
+
+
+def read_config(pin: ModelPin) -> dict[str, Any]:
+    config = json.loads(model_file(pin, "config.json").read_bytes())
+    if (architecture := config["model_type"]) not in ARCHITECTURES:
+        raise NewerFormatError(f"{pin.id} is a {architecture} model, which this release cannot run. Upgrade qtuning.")
+    return config
+
+
+def _family(name: str, config_file: Path) -> FamilyName:
+    try:
+        config = json.loads(config_file.read_bytes())
+        architecture = config["model_type"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ModelError(f"{name}: config.json names no model_type. Choose a transformers model.") from error
+    if architecture not in ARCHITECTURES:
+        raise ModelError(
+            f"{name}: the architecture {architecture!r} is not supported. Choose one of {', '.join(ARCHITECTURES)}."
+        )
+    if "quantization_config" in config:
+        raise ModelError(f"{name}: quantised weights are not supported. Choose the model that it was made from.")
+    family = ARCHITECTURES[architecture]
+    if FAMILIES[family].writes and config.get("architectures") == ["T5EncoderModel"]:
+        raise ModelError(f"{name}: this is only the encoder of a T5. Choose a whole one, such as google/flan-t5-small.")
+    if FAMILIES[family].writes and config.get("eos_token_id") is None:
+        raise ModelError(f"{name}: config.json has no eos_token_id, so no output could end. Add it.")
+    return family
+
+
+def _download(model_id: str, revision: str | None, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        return Path(hf_hub_download(model_id, name, revision=revision))
+    except (OSError, ValueError) as error:
+        model = f"{model_id}@{revision}" if revision else model_id
+        raise ModelError(
+            f"Model {model!r} is not a folder, and the Hugging Face Hub gave no {name} for it. "
+            "Check the name, the network and, for a private model, HF_TOKEN."
+        ) from error
+
+
+def _hash_folder(folder: Path) -> str:
+    """Covers the files that decide what the model computes, so that a new README changes nothing."""
+    digest = hashlib.sha256()
+    for pattern in ("config.json", "tokenizer.json", "*.safetensors"):
+        paths = sorted(folder.glob(pattern))
+        if not paths:
+            raise ModelError(f"{folder}: no {pattern} here. Save the model and its tokenizer with save_pretrained.")
+        for path in paths:
+            with path.open("rb") as file:
+                digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

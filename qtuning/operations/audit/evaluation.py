@@ -1,0 +1,33 @@
+"""Runs stored snapshots on stored or fresh rows. Nothing is published."""
+
+from typing import Any
+
+from qtuning.errors import InputError
+from qtuning.operations.scores import average, backward_transfer, forward_transfer
+from qtuning.results import Evaluation, TaskEvaluation
+from qtuning.store.revision import Revision
+from qtuning.tasks.data import from_parquet
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.reader import read_labelled
+from qtuning.tasks.report import few_rows_warning
+from qtuning.workspace.workspace import Workspace
+
+
+def evaluate(workspace: Workspace, revision: Revision, name: str | None, rows: Any, options: ReadOptions) -> Evaluation:
+    if (fresh := rows is not None) and name is None:
+        raise InputError("Fresh rows are scored against one task. Name it.")
+    scored = []
+    for task in revision.live if name is None else [revision.task(name)]:
+        table = read_labelled(rows, options) if fresh else from_parquet(revision.objects.get(task.test))
+        scored.append((task, workspace.answerer(revision, task.snapshot).score(table)))
+    now = {task.task: scores.score for task, scores in scored}
+    then = {task.task: task.score for task, _ in scored}
+    untuned = {task.task: task.untuned_score for task, _ in scored}
+    return Evaluation(
+        revision=revision.number,
+        average=average(now.values()),
+        backward_transfer=None if fresh else backward_transfer(then, now),
+        forward_transfer=None if fresh else forward_transfer(then, untuned),
+        tasks={task.task: TaskEvaluation(**dict(scores), learned_score=task.score) for task, scores in scored},
+        warnings=tuple(f"{task.task}: {few}" for task, scores in scored if (few := few_rows_warning(scores.rows))),
+    )

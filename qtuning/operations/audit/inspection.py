@@ -1,0 +1,142 @@
+"""Reads the whole store, past every cache, and names what is damaged."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from qtuning.errors import DamagedStoreError
+from qtuning.results import Damage, Verification
+from qtuning.store.encoding import parse
+from qtuning.store.objects import OBJECTS, Ref
+from qtuning.store.schema import Learned, State, Step
+from qtuning.store.series import N, Series, sealed_fields
+from qtuning.workspace.workspace import Workspace
+
+HINTS = ("drafts/", "seen/")
+"""Sealed files that save work. The log names none of them."""
+
+
+class Inspection:
+    """One pass over a store."""
+
+    def __init__(self, workspace: Workspace, expect: str | None = None) -> None:
+        self.store = workspace.store
+        self.problems: dict[str, str] = {}
+        self.refs: dict[str, Ref] = {}
+        self.dependants: defaultdict[str, set[str]] = defaultdict(set)
+        self._last_arrival = 0
+        seen = workspace.guard.seen()
+        self.entries = self._read(self.store.log, 0, seen[0] if seen else 0)
+        if seen and seen[0] in self.entries and self.entries[seen[0]].hash != seen[1]:
+            self.problems[self.store.log.key(seen[0])] = f"was rewritten: this workspace saw the hash {seen[1]}"
+        if expect and not any(entry.hash.startswith(expect.lower()) for entry in self.entries.values()):
+            self.problems["log"] = f"holds no revision with the hash {expect}: it was cut short or rewritten"
+        self._learned_from: dict[int, Step] = {}
+        for entry in self.entries.values():
+            self._visit(entry.state, (), self._state)
+        self.arrivals = self._read(self.store.inbox, 1, self._last_arrival)
+        self._inbox()
+        self._unreferenced()
+        for key in (key for folder in HINTS for key in self.store.backend.keys(folder)):
+            if not is_sealed(self.store.backend.read(key) or b"", key):
+                self.problems[key] = "does not match its hash (it only saves work, and may be deleted)"
+
+    def result(self) -> Verification:
+        head = self.entries[max(self.entries)] if self.entries else None
+        return Verification(
+            ok=not self.problems,
+            revision=head.number if head else -1,
+            hash=head.hash if head else None,
+            objects=len(self.refs),
+            damaged=[
+                Damage(key=key, problem=problem, tasks=sorted(self.dependants[key]))
+                for key, problem in sorted(self.problems.items())
+            ],
+        )
+
+    def arrival_hash(self, number: int) -> str | None:
+        """What the log says that this arrival's hash is."""
+        return self._learned_from[number].arrival_hash if number in self._learned_from else None
+
+    def _read(self, series: Series[N], first: int, known: int) -> dict[int, N]:
+        records: dict[int, N] = {}
+        for number in range(first, max([known, *series.listed()]) + 1):
+            key = series.key(number)
+            try:
+                record = series.find(number)
+            except DamagedStoreError as error:
+                self.problems[key] = str(error).removeprefix(f"{key} ").partition(". Run")[0]
+                continue
+            if record is None:
+                self.problems[key] = "is missing"
+                continue
+            records[number] = record
+            if record.parent and number - 1 in records and record.parent != records[number - 1].hash:
+                self.problems[series.key(number - 1)] = f"was rewritten: {key} follows another record"
+        return records
+
+    def _visit(self, ref: Ref | None, tasks: Iterable[str], read: Callable[[bytes], None] | None = None) -> None:
+        """Checks an object once, and notes who needs it every time."""
+        if ref is None:
+            return
+        self.dependants[ref.key].update(tasks)
+        if ref.key in self.refs:
+            return
+        self.refs[ref.key] = ref
+        data = self.store.backend.read(ref.key)
+        try:
+            intact = ref.check(data)
+        except DamagedStoreError:
+            self.problems[ref.key] = "is missing" if data is None else "does not match its hash"
+        else:
+            if read:
+                read(intact)
+
+    def _state(self, data: bytes) -> None:
+        state = parse(State, json.loads(data), "A state")
+        self._last_arrival = max(self._last_arrival, state.cursor)
+        for chunk in (*state.learned, *state.tasks):
+            self._visit(chunk.object, (), self._tasks)
+        for chunks in (state.checks, state.latest, state.held, state.retrying, state.discarded, state.tags):
+            for chunk in chunks:
+                self._visit(chunk.object, ())
+        self._visit(state.memory, ())
+        self._visit(state.tip, (), self._step)
+
+    def _tasks(self, data: bytes) -> None:
+        for fields in filter(None, json.loads(data).values()):
+            learned = parse(Learned, fields, "A state")
+            self._visit(learned.step, [learned.task], self._step)
+            for ref in (learned.snapshot, learned.test):
+                self._visit(ref, [learned.task])
+
+    def _step(self, data: bytes) -> None:
+        step = parse(Step, json.loads(data), "A step")
+        self._learned_from[step.arrival] = step
+        made = (step.training.before, step.training.snapshot, step.training.memory, step.metrics)
+        for ref in (*step.data.splits.values(), *made):
+            self._visit(ref, [step.task])
+
+    def _inbox(self) -> None:
+        for number, step in self._learned_from.items():
+            key = self.store.inbox.key(number)
+            self.dependants[key].add(step.task)
+            if number in self.arrivals and self.arrivals[number].hash != step.arrival_hash:
+                self.problems[key] = "was rewritten after it was learned"
+        for arrival in self.arrivals.values():
+            for ref in arrival.data.splits.values() if arrival.data else ():
+                self._visit(ref, [arrival.task])
+
+    def _unreferenced(self) -> None:
+        """A run that died leaves objects that nothing names. Their address still vouches for them."""
+        for key in self.store.backend.keys(OBJECTS):
+            if key not in self.refs and Ref.of(self.store.backend.read(key) or b"").key != key:
+                self.problems[key] = "does not match its name (no revision that can be read needs it)"
+
+
+def is_sealed(data: bytes, key: str) -> bool:
+    try:
+        sealed_fields(data, key)
+    except DamagedStoreError:
+        return False
+    return True

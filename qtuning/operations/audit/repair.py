@@ -1,0 +1,52 @@
+"""Restores damaged bytes from a copy of the store. The copy is trusted only where a hash of ours vouches for it."""
+
+from qtuning.errors import DamagedStoreError
+from qtuning.operations.audit.inspection import HINTS, Inspection, is_sealed
+from qtuning.store.backend import open_backend
+from qtuning.store.objects import OBJECTS, Ref
+from qtuning.store.series import N, Series
+from qtuning.store.store import Store
+from qtuning.workspace.workspace import Workspace
+
+
+def repair(workspace: Workspace, url: str) -> list[str]:
+    """Returns the keys that were restored. Each round may bring to light what a damaged object named."""
+    copy, store = Store(open_backend(url)), workspace.store
+    if not any(copy.backend.keys("log/")):
+        copy.last_entry()
+    repaired: list[str] = []
+    while True:
+        found, before = Inspection(workspace), len(repaired)
+        for key in sorted(found.problems.keys() - repaired):
+            data = copy.backend.read(key)
+            if data is not None and _belongs(workspace, found, key, data):
+                store.backend.replace(key, data)
+                repaired.append(key)
+        if len(repaired) == before:
+            return repaired
+
+
+def _belongs(workspace: Workspace, found: Inspection, key: str, data: bytes) -> bool:
+    if key.startswith(OBJECTS):
+        return Ref.of(data) == found.refs[key] if key in found.refs else Ref.of(data).key == key
+    if key.startswith(HINTS):
+        return is_sealed(data, key)
+    number = int(key.partition("/")[2].removesuffix(".json"))
+    if key.startswith("log/"):
+        seen = workspace.guard.seen()
+        return _fits(workspace.store.log, found.entries, number, data, seen[1] if seen and seen[0] == number else None)
+    return _fits(workspace.store.inbox, found.arrivals, number, data, found.arrival_hash(number))
+
+
+def _fits(series: Series[N], records: dict[int, N], number: int, data: bytes, known_hash: str | None) -> bool:
+    """A record that is whole is never replaced: which of two histories is true is for a person to say."""
+    if number in records:
+        return False
+    try:
+        record = series.decode(number, data)
+    except DamagedStoreError:
+        return False
+    before, after = records.get(number - 1), records.get(number + 1)
+    if vouched := known_hash or (after and after.parent):
+        return record.hash == vouched
+    return before is not None and record.parent == before.hash

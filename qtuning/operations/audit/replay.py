@@ -1,0 +1,79 @@
+"""Trains a logged step again, for `verify --replay` and for the stages of the DVC view. Nothing is published."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from qtuning.errors import InputError, NotFoundError
+from qtuning.inference.answerer import Answerer
+from qtuning.lineage.view import DATA, STEPS, step_id
+from qtuning.operations.ingest.stages import metrics_file, versions
+from qtuning.operations.ingest.trainer import Trained, make_room, train
+from qtuning.records import Scores
+from qtuning.results import Replay
+from qtuning.store.encoding import parse
+from qtuning.store.local import write_whole
+from qtuning.store.objects import Ref
+from qtuning.store.revision import Revision
+from qtuning.store.schema import Step
+from qtuning.tasks.data import from_parquet
+from qtuning.workspace.workspace import Workspace
+
+
+def replay_revision(workspace: Workspace, revision: Revision) -> list[Replay]:
+    if revision.entry.kind not in ("learn", "forget"):
+        raise InputError(f"Revision {revision.number} ({revision.entry.kind}) trained nothing. Choose a `learn`.")
+    return [_compare(workspace, ref, step) for ref, step in revision.steps(revision.entry.new_steps)]
+
+
+def replay_stage(workspace: Workspace, name: str) -> None:
+    """Reads the files that DVC holds to be the stage's dependencies, and writes its outputs."""
+
+    def read(path: Path) -> bytes:
+        if not path.is_file():
+            raise NotFoundError(f"{path} is not here. Run `dvc pull` first.")
+        return path.read_bytes()
+
+    steps = workspace.root / STEPS
+    step = parse(Step, json.loads(read(steps / name / "step.json")), name)
+    before = read(steps / step_id(step.parent) / "memory.safetensors")
+    data = workspace.root / DATA / str(step.arrival)
+    trained, scores = _train_again(workspace, step, before, lambda split: read(data / f"{split}.parquet"))
+    write_whole(steps / name / "snapshot.safetensors", trained.snapshot)
+    write_whole(steps / name / "memory.safetensors", trained.memory)
+    write_whole(steps / name / "metrics.json", metrics_file(scores))
+
+
+def _compare(workspace: Workspace, ref: Ref, step: Step) -> Replay:
+    get, logged = workspace.store.objects.get, step.training
+    before = get(logged.before) if logged.before else b""
+    trained, scores = _train_again(workspace, step, before, lambda split: get(step.data.splits[split]))
+    then, now = {**logged.versions, "device": logged.report.device}, {**versions(), "device": trained.report.device}
+    return Replay(
+        step=step_id(ref),
+        task=step.task,
+        identical=(Ref.of(trained.snapshot), Ref.of(trained.memory)) == (logged.snapshot, logged.memory),
+        logged_score=step.scores.score,
+        score=scores.score,
+        differences=[
+            f"{key} was {value} and is {now.get(key)}" for key, value in then.items() if now.get(key) != value
+        ],
+    )
+
+
+def _train_again(
+    workspace: Workspace, step: Step, before: bytes, read_split: Callable[[str], bytes]
+) -> tuple[Trained, Scores]:
+    """With the logged number of threads, since that decides the order of floating-point sums."""
+    rows, validation, test = (from_parquet(read_split(split)) for split in step.data.splits)
+    backbone, settings = workspace.engine(workspace.head()).backbone, step.training.settings
+    threads = torch.get_num_threads()
+    torch.set_num_threads(step.training.report.threads)
+    try:
+        memory, _ = make_room(before or None, settings)
+        trained = train(backbone, memory, step.task, step.data.kind, rows, validation, settings)
+        return trained, Answerer(backbone, trained.snapshot).score(test)
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,54 @@
+"""From settings and their recipe to the plain arguments that the method takes."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from qtuning.learning.composer import Composer
+from qtuning.learning.memory import Memory
+from qtuning.learning.protocols import Backbone
+from qtuning.settings.method import MethodSettings
+from qtuning.settings.recipes import RECIPES, Rates, Tuning
+
+
+def updates_for(backbone: Backbone, settings: MethodSettings, rows: int) -> int:
+    """They grow with the data. On a few rows, more of them only learn noise and hand it on to like tasks."""
+    if settings.train.steps != "auto":
+        return settings.train.steps
+    tuning = _tuning(backbone, settings)
+    fewest, most = tuning.update_bounds
+    return min(most, max(fewest, tuning.extra_updates + math.ceil(tuning.passes * rows / settings.train.batch_size)))
+
+
+def rates_for(backbone: Backbone, settings: MethodSettings) -> Rates:
+    rates, asked = _tuning(backbone, settings).rates, settings.train.rate
+    return rates if asked == "auto" else Rates(*(rate * (asked / rates.prompt) for rate in rates))
+
+
+def first_memory(backbone: Backbone, settings: MethodSettings) -> Memory:
+    return Memory(torch.empty(0, backbone.width), _token_rows(backbone, settings, settings.prefix.length))
+
+
+def new_composer(backbone: Backbone, memory: Memory, settings: MethodSettings) -> Composer:
+    tuning = _tuning(backbone, settings)
+    prefix, older, new = tuning.gates
+    gates = torch.tensor([prefix, *[older] * len(memory.sources), new])
+    return Composer(
+        memory,
+        _token_rows(backbone, settings, settings.prompt.length),
+        scale=float(backbone.embeddings[: tuning.scale_tokens].cpu().double().square_().mean().sqrt().float()),
+        mlp_width=RECIPES[settings.recipe].mlp_width * settings.prompt.mlp,
+        aggregation=settings.queue.aggregation,
+        gates=gates.repeat(backbone.layers, backbone.heads, 1) if settings.prompt.gates else None,
+        depth_layers=backbone.layers if settings.prompt.depth else 0,
+    ).to(backbone.device)
+
+
+def _token_rows(backbone: Backbone, settings: MethodSettings, count: int) -> Tensor:
+    embeddings = backbone.embeddings[: _tuning(backbone, settings).starting_tokens]
+    return embeddings[torch.randint(len(embeddings), (count,)).to(backbone.device)].float()
+
+
+def _tuning(backbone: Backbone, settings: MethodSettings) -> Tuning:
+    return RECIPES[settings.recipe].families[backbone.pin.family]

@@ -1,0 +1,71 @@
+"""Drains the inbox in order. Any number of these may run on one store, and any may die at any point."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from qtuning.errors import DataError, TrainingError
+from qtuning.operations.inbox import Pending, pending
+from qtuning.operations.ingest.attempts import FileMarks, Marks, attempt
+from qtuning.operations.ingest.gate import check_gate
+from qtuning.operations.ingest.job import Job
+from qtuning.operations.ingest.outcomes import hold, publish
+from qtuning.operations.ingest.stages import Stages
+from qtuning.results import Outcome
+from qtuning.store.revision import Revision
+from qtuning.store.schema import Learned, Step
+
+
+class Ingestion(Stages):
+    @cached_property
+    def marks(self) -> Marks:
+        return FileMarks(self.workspace)
+
+    def drain(self, on_outcome: Callable[[Outcome], None] | None = None) -> list[Outcome]:
+        """The caller holds the workspace's `ingest` lock."""
+        outcomes = []
+        while turn := self.take():
+            if outcome := self._process(*turn):
+                self.marks.clear(str(outcome.arrival))
+                outcomes.append(outcome)
+                if on_outcome:
+                    on_outcome(outcome)
+        return outcomes
+
+    def take(self) -> tuple[Revision, Pending] | None:
+        head = self.workspace.head()
+        item = next(pending(self.workspace.store, head), None)
+        return (head, item) if item else None
+
+    def publish(self, job: Job, step: Step) -> Outcome | None:
+        return publish(self.workspace, job, step)
+
+    def hold(self, head: Revision, item: Pending, reason: str) -> Outcome | None:
+        return hold(self.workspace, head, item, reason, self.flow_run)
+
+    def _process(self, head: Revision, item: Pending) -> Outcome | None:
+        """What is the arrival's fault holds it. Any other error ends the run and leaves it waiting."""
+        try:
+            if item.arrival is None:
+                raise DataError("Its record in the inbox is damaged. Run `qtuning verify`.")
+            job = Job.on(head, item.arrival)
+            with attempt(self.marks, str(item.number)):
+                training = self.learn(job)
+                step = self.evaluate(job, training, self.recheck(job, due_for_check(job)))
+                check_gate(self.workspace, job, step.scores)
+        except (DataError, TrainingError) as error:
+            return self.hold(head, item, str(error))
+        return self.publish(job, step)
+
+
+def due_for_check(job: Job) -> list[Learned]:
+    """The earlier tasks that fit the row budget, those checked longest ago first."""
+    head, budget = job.revision, job.settings.evaluation.budget
+    earlier = sorted((t for t in head.live if t.task != job.task), key=lambda task: head.checks[task.task].revision)
+    if budget == "all":
+        return earlier
+    due = []
+    for task in earlier:
+        if task.test_rows <= budget:
+            due.append(task)
+            budget -= task.test_rows
+    return due

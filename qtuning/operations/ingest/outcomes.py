@@ -1,0 +1,78 @@
+"""Ends an arrival's turn with one entry: learned, or held. Either gives None if the stream moved on meanwhile."""
+
+from qtuning.operations.commits import Proposal, commit
+from qtuning.operations.inbox import Pending, is_pending, passed
+from qtuning.operations.ingest.job import Job, learned_by, tip_at
+from qtuning.operations.scores import logged_scores
+from qtuning.results import Outcome
+from qtuning.store.revision import Revision
+from qtuning.store.schema import Check, Step, Waiting
+from qtuning.tasks.report import few_rows_warning
+from qtuning.workspace.workspace import Workspace
+
+
+def publish(workspace: Workspace, job: Job, step: Step) -> Outcome | None:
+    ref = workspace.store.objects.save(step)
+    item = Pending(job.arrival.number, job.task, job.arrival)
+
+    def propose(head: Revision) -> Proposal | None:
+        if not _still_due(job.revision, head, item):
+            return None
+        learned = learned_by(ref, step, head.number + 1)
+        scores = {name: score for name, score in step.rechecked.items() if _same_task(job.revision, head, name)}
+        scores[job.task] = learned.score
+        replaced = [key for key, held in head.held.items() if held.task == job.task and held.arrival < item.number]
+        changes = {
+            **passed(head, item),
+            **tip_at(ref, step),
+            "learned": head.learned.with_changes({str(item.number): learned}),
+            "tasks": head.tasks.with_changes({job.task: learned}),
+            "checks": head.checks.with_changes(
+                {name: Check(score=score, revision=learned.revision) for name, score in scores.items()}
+            ),
+            "held": head.held.with_changes(dict.fromkeys(replaced)),
+        }
+        summary = f"learned arrival {item.number}, {step.scores.metric} {learned.score:.3f}"
+        return Proposal("learn", head.state.model_copy(update=changes), summary, job.task, new_steps=1)
+
+    revision = commit(workspace, propose, flow_run=step.flow_run)
+    if revision is None:
+        return None
+    warnings = [*step.training.report.warnings, few_rows_warning(step.scores.rows)]
+    for name, score in step.rechecked.items():
+        if score != (then := job.revision.tasks[name].score):
+            warnings.append(f"{name} scores {score:.4f} here and scored {then:.4f}: the device or a library differs.")
+    return _outcome(revision, item, eviction=step.training.eviction, warnings=tuple(filter(None, warnings)))
+
+
+def hold(workspace: Workspace, base: Revision, item: Pending, reason: str, flow_run: str | None) -> Outcome | None:
+    """The reason may quote a row, so it goes into the state and not into the log."""
+
+    def propose(head: Revision) -> Proposal | None:
+        if not _still_due(base, head, item):
+            return None
+        held = head.held.with_changes({str(item.number): Waiting(task=item.task, arrival=item.number, reason=reason)})
+        state = head.state.model_copy(update={**passed(head, item), "held": held})
+        return Proposal("hold", state, f"held arrival {item.number}", item.task)
+
+    revision = commit(workspace, propose, flow_run=flow_run)
+    return _outcome(revision, item, reason=reason) if revision else None
+
+
+def _still_due(base: Revision, head: Revision, item: Pending) -> bool:
+    """Work done on `base` holds for `head` if the arrival is still next, and nothing that it read has changed."""
+    return (
+        is_pending(head, item.number)
+        and all(int(number) >= item.number for number in head.retrying)
+        and (head.state.tip, head.state.settings) == (base.state.tip, base.state.settings)
+        and _same_task(base, head, item.task)
+    )
+
+
+def _same_task(base: Revision, head: Revision, name: str) -> bool:
+    return base.tasks.get(name) == head.tasks.get(name)
+
+
+def _outcome(revision: Revision, item: Pending, **fields: object) -> Outcome:
+    common = {"task": item.task, "arrival": item.number, "revision": revision.number, "kind": revision.entry.kind}
+    return Outcome.model_validate({**common, "scores": logged_scores(revision), **fields})

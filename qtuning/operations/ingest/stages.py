@@ -1,0 +1,124 @@
+"""The stages that turn one arrival into a step: pull, De-Q, train, evaluate. None of them publishes."""
+
+import hashlib
+import platform
+from collections.abc import Sequence
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
+
+import pyarrow as pa
+
+from qtuning.errors import DamagedStoreError, DataError, StoreUnavailableError
+from qtuning.lineage.pull import pull
+from qtuning.operations.commits import actor
+from qtuning.operations.ingest.job import Job, Progress
+from qtuning.operations.ingest.trainer import make_room, train, untuned_score
+from qtuning.records import Eviction, Scores
+from qtuning.store.encoding import canonical
+from qtuning.store.objects import Ref
+from qtuning.store.revision import Revision
+from qtuning.store.schema import Learned, Step, Training
+from qtuning.tasks.data import from_parquet
+from qtuning.workspace.workspace import Workspace
+
+
+class Stages:
+    """A flow overrides a stage to give it retries, or to run it on another machine."""
+
+    def __init__(self, workspace: Workspace, progress: Progress | None = None, flow_run: str | None = None) -> None:
+        self.workspace = workspace
+        self.objects = workspace.store.objects
+        self.progress = progress
+        self.flow_run = flow_run
+
+    def learn(self, job: Job) -> Training:
+        """All that wants a GPU."""
+        return self.train(job, self.pull(job), *self.make_room(job))
+
+    def pull(self, job: Job) -> dict[str, pa.Table]:
+        try:
+            files = pull(self.workspace.store.url, job.data)
+        except StoreUnavailableError as failure:
+            # DVC reports a missing object and an unreachable store alike. The store itself can tell them apart.
+            try:
+                for ref in job.data.splits.values():
+                    ref.check(self.workspace.store.backend.read(ref.key))
+            except DamagedStoreError as error:
+                raise DataError(str(error)) from failure
+            raise
+        return {split: from_parquet(data) for split, data in files.items()}
+
+    def make_room(self, job: Job) -> tuple[bytes | None, Eviction | None]:
+        return make_room(self.objects.get(job.before) if job.before else None, job.settings)
+
+    def train(self, job: Job, tables: dict[str, pa.Table], memory: bytes | None, eviction: Eviction | None) -> Training:
+        trained = train(
+            self.workspace.engine(job.revision).backbone,
+            memory,
+            job.task,
+            job.data.kind,
+            tables["train"],
+            tables["validation"],
+            job.settings,
+            progress=partial(self.progress, job.task) if self.progress else None,
+        )
+        return Training(
+            settings=job.settings,
+            model=job.revision.state.model,
+            versions=versions(),
+            before=job.before,
+            eviction=eviction,
+            report=trained.report,
+            snapshot=self.objects.put(trained.snapshot),
+            memory=self.objects.put(trained.memory),
+            queue_rows=trained.queue_rows,
+        )
+
+    def recheck(self, job: Job, earlier: Sequence[Learned]) -> dict[str, float]:
+        return {task.task: rescore(self.workspace, job.revision, task.snapshot, task.test).score for task in earlier}
+
+    def evaluate(self, job: Job, training: Training, rechecked: dict[str, float]) -> Step:
+        """Scores the snapshot as stored, not the tensors that training held."""
+        rows, test = (from_parquet(self.objects.get(ref)) for ref in (job.data.train, job.data.test))
+        scores = self.workspace.answerer(job.revision, training.snapshot).score(test)
+        return Step(
+            parent=job.parent,
+            position=job.position,
+            task=job.task,
+            arrival=job.arrival.number,
+            arrival_hash=job.arrival.hash,
+            added_by=job.arrival.actor,
+            started_by=actor(),
+            flow_run=self.flow_run,
+            origin=job.arrival.origin,
+            data=job.data,
+            training=training,
+            scores=scores,
+            metrics=self.objects.put(metrics_file(scores)),
+            untuned_score=untuned_score(
+                self.workspace.engine(job.revision).backbone, job.data.kind, rows, test, job.settings
+            ),
+            rechecked=rechecked,
+        )
+
+
+def rescore(workspace: Workspace, revision: Revision, snapshot: Ref, rows: Ref) -> Scores:
+    return workspace.answerer(revision, snapshot).score(from_parquet(workspace.store.objects.get(rows)))
+
+
+def metrics_file(scores: Scores) -> bytes:
+    return canonical({"score": scores.score, "rows": scores.rows, **scores.metrics})
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Of the code that trains. `source` is a hash of our own modules, which tells two builds of one version apart."""
+    package = Path(__file__).parents[2]
+    source = hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        name = path.relative_to(package).as_posix()
+        if not name.startswith("flows/"):  # A link in a checkout and a folder in a wheel.
+            source.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    libraries = {name: version(name) for name in ("qtuning", "torch", "transformers", "tokenizers", "pyarrow")}
+    return {**libraries, "python": platform.python_version(), "source": source.hexdigest()}

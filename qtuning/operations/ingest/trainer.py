@@ -1,0 +1,169 @@
+"""Learns one task: from the stream's memory and the task's rows to a snapshot and the next memory."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+from qtuning.errors import TrainingError
+from qtuning.learning.best_update import mean_loss
+from qtuning.learning.eviction import evict
+from qtuning.learning.loop import fit
+from qtuning.learning.memory import Memory
+from qtuning.learning.prompt import Prompt
+from qtuning.learning.protocols import Backbone, Example, Readout, no_prompt
+from qtuning.learning.retention import Retention
+from qtuning.learning.sampler import Sampler
+from qtuning.learning.snapshot import Snapshot
+from qtuning.learning.starts import Starts
+from qtuning.models.compatibility import resolve_settings
+from qtuning.operations.ingest.builders import first_memory, new_composer, rates_for, updates_for
+from qtuning.readouts.readout import new_readout
+from qtuning.records import Eviction, TaskKind, TrainingReport
+from qtuning.settings.method import MethodSettings
+from qtuning.settings.recipes import RECIPES
+
+PROBE_ROWS = 16
+"""The training rows on which the final loss is taken and a collapse is looked for."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    snapshot: bytes
+    memory: bytes
+    queue_rows: int
+    report: TrainingReport
+
+
+def make_room(memory: bytes | None, settings: MethodSettings) -> tuple[bytes | None, Eviction | None]:
+    """Runs De-Q if the queue is full. A new stream has no memory."""
+    if memory is None:
+        return None, None
+    queue = settings.queue
+    cut, eviction = evict(
+        Memory.from_bytes(memory), size=queue.size, method=queue.eviction, rescale=queue.rescale, seed=settings.seed
+    )
+    return (memory if eviction is None else cut.to_bytes()), eviction
+
+
+def train(
+    backbone: Backbone,
+    memory: bytes | None,
+    name: str,
+    kind: TaskKind,
+    train: pa.Table,
+    validation: pa.Table,
+    settings: MethodSettings,
+    *,
+    progress: Callable[[int, int], None] | None = None,
+) -> Trained:
+    """`memory` comes from `make_room`. The same inputs give the same bytes on the same machine and threads."""
+    settings, recipe = resolve_settings(backbone.pin, settings), RECIPES[settings.recipe]
+    started, device, batch_size = time.perf_counter(), backbone.device, settings.train.batch_size
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+    with seeded(settings.seed, device):
+        readout = new_readout(backbone, kind, train, settings)
+        sampler = Sampler(train, readout.encode, recipe.pool_rows)
+        before = first_memory(backbone, settings) if memory is None else Memory.from_bytes(memory)
+        composer = new_composer(backbone, before, settings)
+        key = readout.key(sampler.pool) if settings.prompt.warm_start else None
+        starts, start = before.starts or Starts(composer.own_parts()), None
+        if key is not None:
+            start = starts.nearest(key := key.cpu(), recipe.starts.like)
+            composer.start_from(start.parts if start else starts.origin)
+        retention = None
+        if before.evictions and before.previous is not None and len(before.prefix) and settings.retention.weight:
+            weight = settings.retention.weight * recipe.retention_period
+            retention = Retention(readout, before.previous.to(device), sampler.pool, weight)
+        updates = fit(
+            backbone,
+            composer,
+            readout,
+            sampler,
+            recipe,
+            rates=rates_for(backbone, settings),
+            updates=updates_for(backbone, settings, len(train)),
+            batch_size=batch_size,
+            retention=retention,
+            validation=_validation_examples(readout, validation, recipe.validation_rows),
+            progress=progress,
+        )
+    after = composer.remember(before, name)
+    if key is not None:
+        after = replace(after, starts=starts.after(name, key, composer.own_parts(), recipe.starts))
+    with torch.no_grad():
+        prompt = composer()
+    probe = sampler.pool[:PROBE_ROWS]
+    loss = mean_loss(readout, prompt, probe, batch_size)
+    if not torch.tensor(loss).isfinite():
+        raise TrainingError(f"{name}: the trained prompt gives a loss of {loss}. Try again with a lower train.rate.")
+    paired = "text_pair" in train.column_names
+    snapshot = Snapshot(kind, paired, backbone.pin.commit, settings.attention, prompt, *readout.state())
+    report = TrainingReport(
+        steps=updates,
+        loss=loss,
+        trained_parameters=sum(tensor.numel() for tensor in (*composer.parameters(), *readout.parameters())),
+        influences=composer.influences(after.sources),
+        started_from=start.source if start else None,
+        warnings=readout.warnings + _collapse_warnings(backbone, readout, prompt, probe),
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        threads=torch.get_num_threads(),
+        peak_memory_bytes=_peak_memory(device),
+        seconds=time.perf_counter() - started,
+    )
+    return Trained(snapshot.to_bytes(), after.to_bytes(), len(after.queue), report)
+
+
+def untuned_score(
+    backbone: Backbone, kind: TaskKind, train: pa.Table, test: pa.Table, settings: MethodSettings
+) -> float:
+    """The reference for forward transfer: no prompt at all, and on an encoder a head fitted to `train`."""
+    with seeded(settings.seed, backbone.device):
+        readout = new_readout(backbone, kind, train, resolve_settings(backbone.pin, settings))
+        readout.calibrate(no_prompt(backbone), Sampler(train, readout.encode, RECIPES[settings.recipe].pool_rows).pool)
+    return readout.score(backbone.prepare(no_prompt(backbone)), test).score
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch for the block, and gives the caller's random state back after it."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        yield
+
+
+def _validation_examples(readout: Readout, table: pa.Table, most: int) -> list[Example]:
+    """A label that training never saw has no loss, and would be wrong at every update alike."""
+    if len(table) and readout.labels:
+        table = table.filter(pc.is_in(table["label"], pa.array(readout.labels)))
+    return readout.encode(table.take(torch.randperm(len(table))[:most].numpy())) if len(table) else []
+
+
+def _collapse_warnings(backbone: Backbone, readout: Readout, prompt: Prompt, probe: list[Example]) -> tuple[str, ...]:
+    if not readout.labels:
+        return ()
+    prepared = backbone.prepare(prompt)
+    answers = backbone.answer([(readout, prepared, example) for example in probe])
+    shares = torch.tensor([list(answer["probabilities"].values()) for answer in answers])
+    if (shares.amax(dim=0) - shares.amin(dim=0)).max() > 0.05 / len(readout.labels):
+        return ()
+    return (
+        "Training collapsed: rows with different labels get the same probabilities. "
+        "Check that the texts tell the labels apart, or lower train.rate.",
+    )
+
+
+def _peak_memory(device: torch.device) -> int:
+    """On a GPU, the most that this run held. On the CPU, the most that the process ever held."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,67 @@
+"""New streams, and new workspaces for old ones."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from qtuning.errors import InputError, StoreError
+from qtuning.models.compatibility import resolve_settings
+from qtuning.models.pins import pin_model
+from qtuning.operations.commits import Proposal, append
+from qtuning.settings import Machine, Settings
+from qtuning.settings.keys import changed, split_local
+from qtuning.store.backend import open_backend
+from qtuning.store.schema import State
+from qtuning.workspace.config import CONFIG
+from qtuning.workspace.workspace import Workspace
+
+_OURS = (CONFIG, ".qtuning", ".dvc", ".dvcignore", "dvc.yaml", "dvc.lock", "lineage")
+
+
+def init(folder: Path, model: str, store: str | None, changes: Mapping[str, Any]) -> Workspace:
+    shared, local = split_local(changes)
+    settings = changed(Settings(), shared)
+    workspace = _new_workspace(folder, open_backend(store).url if store else "store", changed(Machine(), local))
+    taken = InputError(
+        f"The store {workspace.store.url} already holds a stream. Use `qtuning clone`, or another store."
+    )
+    if workspace.store.log.last(-1) >= 0:
+        raise taken
+    pin = pin_model(model)
+    state = State(model=pin, settings=resolve_settings(pin, settings))
+    _require_conditional_writes(workspace)
+    if not append(workspace, None, Proposal("init", state, f"started a stream on {pin.id}")):
+        raise taken
+    workspace.save(workspace.machine)
+    return workspace
+
+
+def clone(url: str, folder: Path) -> Workspace:
+    """Asks only that a log be there, so that a damaged store can be cloned and verified."""
+    workspace = _new_workspace(folder, open_backend(url).url, Machine())
+    if not any(workspace.store.backend.exists(workspace.store.log.key(number)) for number in (0, 1)):
+        workspace.store.last_entry()
+    workspace.save(workspace.machine)
+    return workspace
+
+
+def _new_workspace(folder: Path, location: str, machine: Machine) -> Workspace:
+    folder = folder.expanduser()
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Choose a folder for the workspace.")
+    for name in _OURS:
+        # An init that failed half-way leaves only caches, and may run again.
+        if (folder / name).exists() and (name != ".qtuning" or (folder / name / "head").exists()):
+            raise InputError(
+                f"{folder} already has a {name}, which a workspace would overwrite. Choose another folder."
+            )
+    return Workspace(folder, location, machine)
+
+
+def _require_conditional_writes(workspace: Workspace) -> None:
+    probe = b"This object tested that the store refuses to overwrite.\n"
+    if workspace.store.backend.create(workspace.store.objects.put(probe).key, probe):
+        raise StoreError(
+            f"The server of {workspace.store.url} ignores If-None-Match, so two writers could overwrite each other. "
+            "Upgrade it, or choose another store."
+        )

@@ -1,0 +1,49 @@
+"""Restores what a revision knew, for the stream or for one task. It does not train."""
+
+from qtuning.operations.commits import Proposal
+from qtuning.operations.undo.plans import Plan, stale_tags
+from qtuning.results import Change
+from qtuning.settings.keys import differences
+from qtuning.store.revision import Revision
+from qtuning.store.schema import Knowledge, Waiting
+
+
+def plan_rollback(head: Revision, target: Revision, task: str | None) -> Plan:
+    if task is not None and task not in target.tasks:
+        head.task(task)
+    was, now = ({k: v for k, v in side.learned.items() if task in (None, v.task)} for side in (head, target))
+    old, new = ({k: v for k, v in side.tasks.items() if task in (None, k)} for side in (head, target))
+    restored = {name: getattr(target.state, name) for name in Knowledge.model_fields}
+    if was == now and (task is not None or all(getattr(head.state, k) == v for k, v in restored.items())):
+        return Plan(Change(kind="rollback", summary=f"{task or 'the stream'} is as at revision {target.number}"), None)
+
+    undone = sorted((learned for key, learned in was.items() if key not in now), key=lambda learned: learned.arrival)
+    first_undone = min((learned.revision for learned in undone), default=head.number + 1) if task else target.number + 1
+    change = Change(
+        kind="rollback",
+        summary=f"back to revision {target.number}" + (" for this task alone" if task else ""),
+        removed=[learned.task for learned in undone if learned.task not in new and old[learned.task] == learned],
+        restored=[name for name in new if old.get(name) != new[name]],
+        held=list(dict.fromkeys(learned.task for learned in undone)),
+        settings={} if task else differences(head.state.settings, target.state.settings),
+        warnings=stale_tags(head, first_undone),
+    )
+
+    def propose() -> Proposal:
+        knowledge = restored
+        if task is not None:
+            knowledge = {
+                "learned": head.learned.with_changes(dict.fromkeys(was) | now),
+                "tasks": head.tasks.with_changes({task: new.get(task)}),
+                "checks": head.checks.with_changes({task: target.checks.get(task)}),
+            }
+        reason = f"Undone by the rollback to revision {target.number}."
+        held = {str(u.arrival): Waiting(task=u.task, arrival=u.arrival, reason=reason) for u in undone}
+        waiting = {
+            "held": head.held.with_changes({key: None for key in now if key in head.held} | held),
+            "retrying": head.retrying.with_changes({key: None for key in now if key in head.retrying}),
+        }
+        state = head.state.model_copy(update=knowledge | waiting)
+        return Proposal("rollback", state, change.summary, task, restores=target.number)
+
+    return Plan(change, propose)

@@ -1,0 +1,54 @@
+"""What a watched source held when it was last read. It is in the store, so that a tick needs no disk of its own."""
+
+from contextlib import suppress
+
+from pydantic import Field
+
+from qtuning.errors import DamagedStoreError
+from qtuning.records import Record
+from qtuning.store.backend import claim
+from qtuning.store.encoding import sha256
+from qtuning.store.schema import Sealed
+from qtuning.store.series import seal, unseal
+from qtuning.store.store import Store
+
+SEEN = "seen/"
+
+
+class Sighting(Record):
+    fingerprint: str
+    """Of the listing. While it stays the same, nothing is downloaded."""
+    content: str
+    """Of the bytes. While it stays the same, nothing arrives."""
+
+
+class Seen(Sealed):
+    source: str
+    revision: str | None = None
+    """The commit of which everything was read."""
+    tasks: dict[str, Sighting] = Field(default_factory=dict)
+
+
+class SeenRecords:
+    """One source's records, of which only the last counts. Losing one costs a second reading of the files."""
+
+    def __init__(self, store: Store, source: str) -> None:
+        self.backend = store.backend
+        self.folder = f"{SEEN}{sha256(source.encode())[:16]}/"
+        self.number = self._last_number()
+        self.last = Seen(source=source)
+        if data := self.backend.read(self._key(self.number)):
+            with suppress(DamagedStoreError):
+                self.last = unseal(Seen, data, self._key(self.number))
+
+    def save(self, revision: str | None, tasks: dict[str, Sighting]) -> None:
+        if (revision, tasks) != (self.last.revision, self.last.tasks):
+            seen = Seen(source=self.last.source, revision=revision, tasks=tasks)
+            claim(self.backend, self._key(self.number + 1), seal(seen))
+
+    def _last_number(self) -> int:
+        names = (key.removeprefix(self.folder).removesuffix(".json") for key in self.backend.keys(self.folder))
+        return max((int(name) for name in names if name.isdecimal()), default=0)
+
+    def _key(self, number: int) -> str:
+        return f"{self.folder}{number:08d}.json"

@@ -1,1 +1,0 @@
-"""Watched sources: what is new in a folder, a bucket or a repository, and queueing it."""

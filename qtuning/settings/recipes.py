@@ -1,0 +1,114 @@
+"""All that decides a trained prompt and is not a setting. A released recipe never changes.
+
+Code takes these values as arguments, and never asks for a recipe's number.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from qtuning.records import FamilyName
+
+
+class Rates(NamedTuple):
+    """Adam's. Those of the prompt and the prefix are in units of the embeddings' root mean square."""
+
+    prompt: float
+    prefix: float
+    mlp: float
+    aggregation: float
+    gates: float
+    depth: float
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """For one model family. `train.steps=auto` is `extra_updates` and some passes over the rows, within bounds."""
+
+    attention: str
+    rates: Rates
+    gates: tuple[float, float, float]
+    """Where those of the prefix, of older prompts and of the new prompt start."""
+    passes: float
+    extra_updates: int
+    update_bounds: tuple[int, int]
+    scale_tokens: int
+    """The embeddings' root mean square is taken over this many."""
+    starting_tokens: int | None
+    """A prompt starts from tokens among this many. Vocabularies list frequent ones early."""
+
+
+@dataclass(frozen=True)
+class HeadRules:
+    last_layer_share: float = 2.0
+    least_spread: float = 0.01
+    few_labels: int = 12
+    """Up to here a ridge head answers better than a logistic one. Among many, it confuses labels that are alike."""
+    penalty: float = 1.0
+    """On features whose variances add up to 1."""
+    sharpness: float = 3.5
+    """Ridge scores times 1 + sharpness * ln(labels) are logits that are about calibrated."""
+    logistic_iterations: int = 100
+    label_axes_length: float = 3.0
+    """A ridge head reads the directions in which the labels' words differ a second time, at this length."""
+    label_words_weight: float = 3.0
+    """How many training rows a label's own words count as."""
+    input_dropout: float = 0.1
+    crop_tokens: int = 72
+    """An update sees a random stretch of a longer single text: cheaper, and a new row each time."""
+    left_out_penalty: float = 2.0
+    left_out_sharpness: float = 5.0
+    """Makes logits of the leave-one-out head's scores, soft enough that every row keeps teaching."""
+    left_out_rows: int = 512
+    """That head is solved again at every update, so it takes at most this many rows, and as many labels' words."""
+    key_rows: int = 32
+
+
+@dataclass(frozen=True)
+class StartRules:
+    like: float = 0.5
+    """The cosine between keys from which two tasks count as alike."""
+    follow: float = 0.75
+    """How far a start moves towards the prompt that was trained from it. All the way would keep that task's noise."""
+    fade: float = 0.1
+    """How far a start falls back towards the origin when it is used, so that it stays bounded on an endless stream."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults, here and in the rules above, are recipe 1. A later recipe replaces some."""
+
+    families: Mapping[FamilyName, Tuning]
+    head: HeadRules = HeadRules()
+    starts: StartRules = StartRules()
+    additions: bool = True
+    """What `auto` means for each of our additions that the model can have."""
+    mlp_width: int = 128
+    falling_share: float = 0.5
+    """Over this last share of the updates the rates fall to zero, so that the prompt settles."""
+    pool_rows: int = 4096
+    validation_rows: int = 512
+    validations: int = 3
+    retention_period: int = 8
+    """Retention needs passes of its own, so it runs every so many updates, with that many times its weight."""
+    retained_tokens: int = 8
+    """Retention compares the first target tokens only, as each holds a whole vocabulary of numbers."""
+    longest_prefix: float = 0.75
+    """In training, a plain text's prefix is from none of its tokens to just under this share of them."""
+    output_growth: tuple[float, int] = (1.5, 4)
+    """An output may be this many times the longest in training, and this many tokens more."""
+
+
+# The prefix's gates start open: a decoder-only model rests its spare attention on the first position.
+_T5 = Tuning("isolated", Rates(0.2, 0.1, 1e-3, 0.01, 0.15, 0.05), (0.0, -4.0, 0.0), 5, 0, (40, 1000), 5000, 5000)
+_FIRST = Recipe(
+    {
+        "encoder": Tuning(
+            "isolated", Rates(0.15, 0.01, 3e-4, 0.005, 0.05, 0.04), (-2.0, -5.0, 0.0), 2.5, 4, (0, 400), 30_000, None
+        ),
+        "encoder-decoder": _T5,
+        "decoder": replace(_T5, attention="causal", rates=Rates(0.03, 0.02, 1e-3, 0.01, 0.1, 0.05)),
+    }
+)
+RECIPES = {1: _FIRST, 2: _FIRST}
+NEWEST = max(RECIPES)

@@ -1,0 +1,125 @@
+"""Reads task data from any source. `check`, `add`, `evaluate` and `watch` all come through here."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from qtuning.errors import DataError
+from qtuning.tasks import limits
+from qtuning.tasks.columns import Roles
+from qtuning.tasks.data import TaskData
+from qtuning.tasks.examples import Tally, find_roles, read_examples
+from qtuning.tasks.kinds import kind_of
+from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
+from qtuning.tasks.sheet import Sheet, spell
+from qtuning.tasks.sources.locations import open_source
+from qtuning.tasks.splits import hold_out
+
+
+def read_task(source: Any, options: ReadOptions = DEFAULT_OPTIONS, *, seed: int = 0) -> TaskData:
+    """`source` is a path, an `s3://` URL, a Hub id, a table in memory, or a mapping of splits to such tables."""
+    tally = Tally()
+    with open_source(source, options) as opened:
+        roles = find_roles(opened.splits["train"][0], options)
+        train = _table(opened.splits["train"], roles, options, tally)
+        given = {}
+        for split in ("validation", "test"):
+            sheets = opened.splits.get(split, ())
+            if sheets and all(_is_unanswered(sheet, roles) for sheet in sheets):
+                tally.remarks.append(f"{sheets[0].name} has no {list(roles)[-1]}s, so it was left out.")
+            elif sheets:
+                given[split] = _table(sheets, roles, options, tally)
+
+    kind = kind_of(roles)
+    labels = train[kind.truth].unique().to_pylist() if kind.has_labels else []
+    _refuse_one_label(opened.name, labels)
+    if "test" not in given:
+        train, given["test"] = hold_out(train, seed)
+        if not len(given["test"]):
+            raise DataError(
+                f"{opened.name} has too few rows to keep any for testing: that takes two different texts"
+                f"{' under one label' if labels else ''}. Add rows, or give a folder with train and test files."
+            )
+    return TaskData(
+        kind=kind.name,
+        train=train,
+        validation=given.get("validation", train.schema.empty_table()),
+        test=given["test"],
+        columns=roles,
+        skipped=tally.skipped,
+        origin=opened.origin,
+        revision=opened.revision,
+        notes=tuple(dict.fromkeys([*opened.notes, *tally.notes()])),
+    )
+
+
+def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[dict[str, str]]:
+    """The rows of a file, or of a folder's train file, in order and before any split.
+
+    A table with one label is refused only after its last row, since the rows may show what went wrong.
+    """
+    labels: set[str] = set()
+    with open_source(source, options) as opened:
+        sheets = opened.splits["train"]
+        for example in _examples(sheets, find_roles(sheets[0], options), options, Tally()):
+            if "label" in example and len(labels) < 2:
+                labels.add(example["label"])
+            yield example
+    _refuse_one_label(opened.name, tuple(labels))
+
+
+def read_labelled(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Table:
+    """Rows to score a task on: all of a file, or the test split of a source that has one."""
+    with open_source(source, options) as opened:
+        sheets = opened.splits.get("test", opened.splits["train"])
+        return _table(sheets, find_roles(sheets[0], options), options, Tally())
+
+
+def _refuse_one_label(name: str, labels: Sequence[str]) -> None:
+    if len(labels) == 1:
+        raise DataError(f"{name} has only one label, {labels[0]!r}, and a classifier needs two. Add rows of another.")
+
+
+def _examples(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally: Tally) -> Iterator[dict[str, str]]:
+    found = False
+    for sheet in sheets:
+        own = find_roles(sheet, options)
+        if list(own) != list(roles):
+            raise DataError(
+                f"{sheet.name} has {' and '.join(own)}, but the training rows have {' and '.join(roles)}. "
+                "Give every file the same columns."
+            )
+        for example in read_examples(sheet, own, options, tally):
+            found = True
+            yield example
+    if not found:
+        cause = f"only bad rows, such as {tally.first_skipped[-1]}" if tally.skipped else "a header and no rows"
+        raise DataError(f"{sheets[0].name} has {cause}. Export it again.")
+
+
+def _table(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally: Tally) -> pa.Table:
+    schema = pa.schema((role, pa.string()) for role in roles)
+    examples = _examples(sheets, roles, options, tally)
+    batches = []
+    labels: set[str] = set()
+    while chunk := list(islice(examples, 2000)):
+        batches.append(pa.RecordBatch.from_pylist(chunk, schema))
+        labels.update({example["label"] for example in chunk} if "label" in roles else ())
+        if len(labels) > limits.LABELS:
+            raise DataError(
+                f"{sheets[0].name}: the column {roles['label']!r} has more than the limit of {limits.LABELS:,} "
+                "labels. Choose another with --label, or read it as free text with --target."
+            )
+    return pa.Table.from_batches(batches, schema)
+
+
+def _is_unanswered(sheet: Sheet, roles: Roles) -> bool:
+    """True where a split's labels or targets are withheld, as in the test files of competitions."""
+    kind = kind_of(roles)
+    if kind.is_plain or (column := roles[kind.truth]) not in sheet.columns:
+        return False
+    withheld = {"", "-1"} if column in sheet.class_names else {""}
+    blanks = (isinstance(row, dict) and spell(row.get(column)).strip() in withheld for _, row in sheet.rows() if row)
+    return next(blanks, False) and all(blanks)

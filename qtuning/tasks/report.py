@@ -1,0 +1,109 @@
+"""What `check` says about a task before anything is trained."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtuning.records import Record, TaskKind
+from qtuning.tasks.data import TaskData
+from qtuning.tasks.kinds import KINDS, kind_of
+from qtuning.tasks.splits import fingerprints, label_numbers, plain_form
+
+FEW_ROWS = 30
+IMBALANCE = 10
+
+
+class SplitReport(Record):
+    rows: int
+    labels: dict[str, int]
+    """Rows by label, sorted by label."""
+
+
+class TaskReport(Record):
+    kind: TaskKind
+    splits: dict[str, SplitReport]
+    """The splits that have rows."""
+    columns: dict[str, str]
+    skipped: int
+    warnings: tuple[str, ...]
+    """They may quote rows, so they do not belong in the log."""
+
+
+def check_task(data: TaskData, count_cut: Callable[[pa.Table], int] | None = None) -> TaskReport:
+    """`count_cut` says how many of a table's texts pass the model's length limit."""
+    tables = {split: table for split, table in data.splits.items() if len(table)}
+    splits = {split: SplitReport(rows=len(table), labels=_label_counts(table)) for split, table in tables.items()}
+    kind = KINDS[data.kind]
+    remarks = (kind.advice(data.train, data.columns.get(kind.truth, kind.truth)), few_rows_warning(len(data.test)))
+    warnings = [*data.notes, *_label_warnings(splits), *_text_warnings(tables), *filter(None, remarks)]
+    if count_cut and (cut := sum(map(count_cut, tables.values()))):
+        total = sum(map(len, tables.values()))
+        warnings.append(f"The model's length limit will cut {cut:,} of {total:,} texts.")
+    return TaskReport(
+        kind=data.kind, splits=splits, columns=dict(data.columns), skipped=data.skipped, warnings=tuple(warnings)
+    )
+
+
+def few_rows_warning(rows: int) -> str | None:
+    """What to say beside a score from this many rows, if anything."""
+    if rows >= FEW_ROWS:
+        return None
+    return f"The score rests on very few test rows ({rows}), so take it as rough. Aim for {FEW_ROWS} or more."
+
+
+def _label_counts(table: pa.Table) -> dict[str, int]:
+    if not kind_of(table.column_names).has_labels:
+        return {}
+    return dict(sorted((item["values"], item["counts"]) for item in pc.value_counts(table["label"]).to_pylist()))
+
+
+def _label_warnings(splits: dict[str, SplitReport]) -> Iterator[str]:
+    train = splits["train"].labels
+    if not train:
+        return
+    spellings = defaultdict(list)
+    for label in sorted({label for split in splits.values() for label in split.labels}):
+        spellings["".join(plain_form(label).replace("_", " ").split()).rstrip(".")].append(label)
+    if alike := [" and ".join(map(repr, labels)) for labels in spellings.values() if len(labels) > 1]:
+        yield f"Labels differ only by case, spacing or a full stop, and count as different: {_some(alike)}."
+    for name, split in splits.items():
+        if unseen := [repr(label) for label in split.labels if label not in train]:
+            yield f"Labels in {name} are never seen in training, so their rows count as wrong: {_some(unseen)}."
+    if untested := [repr(label) for label in train if label not in splits["test"].labels]:
+        yield f"Labels have no test row, so the score says nothing of them: {_some(untested)}."
+    most, least = max(train, key=train.__getitem__), min(train, key=train.__getitem__)
+    if train[most] >= IMBALANCE * train[least]:
+        yield f"Heavy imbalance: {most!r} has {train[most]:,} training rows and {least!r} has {train[least]:,}."
+
+
+def _text_warnings(tables: dict[str, pa.Table]) -> Iterator[str]:
+    keys = {split: fingerprints(table) for split, table in tables.items()}
+    whole, all_keys = pa.concat_tables(tables.values()), np.concatenate(list(keys.values()))
+    labels = label_numbers(whole)
+    order = np.lexsort((labels, all_keys))
+    clashes = np.flatnonzero((np.diff(all_keys[order]) == 0) & (np.diff(labels[order]) != 0))
+    if len(clashes):
+        first, second = (whole.slice(order[clashes[0] + step], 1).to_pylist()[0] for step in (0, 1))
+        yield (
+            f"The same text stands under two labels ({len(set(all_keys[order][clashes])):,} in all): "
+            f"{_excerpt(first['text'])} is both {first['label']!r} and {second['label']!r}."
+        )
+    if "text_pair" in whole.column_names and (empty := pc.sum(pc.equal(whole["text_pair"], "")).as_py()):
+        yield f"The second text is empty in {empty:,} of {len(whole):,} rows."
+    for split in ("validation", "test"):
+        if split in keys and len(shared := np.flatnonzero(np.isin(keys[split], keys["train"]))):
+            yield (
+                f"Texts are in both train and {split}, which flatters the score: {len(shared):,} of "
+                f"{len(keys[split]):,} {split} rows, such as {_excerpt(tables[split]['text'][shared[0]].as_py())}."
+            )
+
+
+def _some(items: list[str]) -> str:
+    return "; ".join(items[:5]) + (f"; and {len(items) - 5:,} more" if len(items) > 5 else "")
+
+
+def _excerpt(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")

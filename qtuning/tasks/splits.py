@@ -1,0 +1,91 @@
+"""The names of splits, and the test split that is made where the user gave none."""
+
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtuning.errors import DataError
+from qtuning.tasks.kinds import kind_of
+
+TEST_SHARE = 0.2
+MOST_TEST_ROWS = 10_000
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as `tickets_Dev.csv` or `train-00000-of-00002.parquet` belongs to."""
+    splits = {_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def choose_splits(name: str, keys: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Which of a dataset's own splits serves as each of ours, with a note on the rest."""
+    chosen = {_SPLITS[key.lower()]: key for key in keys if key.lower() in _SPLITS}
+    if "train" not in chosen:
+        raise DataError(f"{name} has no train split, only {', '.join(keys) or 'nothing'}. Pass one table, or add it.")
+    others = [key for key in keys if key not in chosen.values()]
+    return chosen, (f"{name}: splits that were left out: {', '.join(others)}.",) if others else ()
+
+
+def plain_form(text: str) -> str:
+    """A text without its case, spacing and Unicode form. Texts that share it count as the same."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def fingerprints(table: pa.Table, seed: int = 0) -> np.ndarray:
+    """A 64-bit hash of each row's input, equal for duplicates, in an order that the seed decides."""
+    hashes = bytearray()
+    inputs = table.select([column for column in ("text", "text_pair") if column in table.column_names])
+    for batch in inputs.to_batches(8192):
+        for texts in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            hashes += hashlib.blake2b("\n".join((str(seed), *map(plain_form, texts))).encode(), digest_size=8).digest()
+    return np.frombuffer(hashes, dtype="<u8")
+
+
+def label_numbers(table: pa.Table) -> np.ndarray:
+    if not kind_of(table.column_names).has_labels:
+        return np.zeros(len(table), dtype=np.int32)
+    return np.asarray(pc.index_in(table["label"], pc.unique(table["label"])))
+
+
+def hold_out(table: pa.Table, seed: int) -> tuple[pa.Table, pa.Table]:
+    """Train and test rows, each in the table's order.
+
+    Each label gives the same share of its rows, and at least one. Duplicates move together, and never take
+    a label's last training row with them. The choice rests on the texts and the seed, not on the rows' order.
+    """
+    keys, labels = fingerprints(table, seed), label_numbers(table)
+    order = np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(np.r_[True, keys[order][1:] != keys[order][:-1], True])
+    in_train = np.bincount(labels).tolist()
+    share = min(TEST_SHARE, MOST_TEST_ROWS / len(table))
+    wanted = [max(1, round(rows * share)) for rows in in_train]
+    in_test = [0] * len(wanted)
+    held = np.zeros(len(table), dtype=bool)
+    # The second pass lets a label that still has no test row take a group of duplicates larger than its share.
+    for oversized in (False, True):
+        open_labels = np.array([rows > 1 and not taken for rows, taken in zip(in_train, in_test, strict=True)])
+        for group in np.flatnonzero(np.logical_or.reduceat(open_labels[labels[order]], starts[:-1])):
+            rows = order[starts[group] : starts[group + 1]]
+            counts = Counter(labels[rows].tolist()).items()
+            if oversized:
+                fits = any(not in_test[label] for label, _ in counts)
+            else:
+                fits = all(in_test[label] + count <= wanted[label] for label, count in counts)
+            if fits and not held[rows[0]] and all(count < in_train[label] for label, count in counts):
+                held[rows] = True
+                for label, count in counts:
+                    in_train[label] -= count
+                    in_test[label] += count
+    return table.filter(pa.array(~held)), table.filter(pa.array(held))

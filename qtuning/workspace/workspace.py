@@ -1,0 +1,91 @@
+"""A folder that points at a store, joined with its cache, its head guard and an engine."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qtuning.errors import SettingError
+from qtuning.lineage.view import write_view
+from qtuning.settings import Machine
+from qtuning.settings.keys import changed
+from qtuning.store.backend import open_backend
+from qtuning.store.objects import Ref
+from qtuning.store.revision import Revision
+from qtuning.store.store import Store
+from qtuning.workspace.config import find_root, read_workspace_config, write_workspace_config
+from qtuning.workspace.head_guard import HeadGuard
+
+if TYPE_CHECKING:
+    from qtuning.inference.answerer import Answerer
+    from qtuning.inference.engine import Engine
+
+
+class Workspace:
+    def __init__(self, root: Path, location: str, machine: Machine) -> None:
+        """`location` is the store's URL, or its folder, which may be relative to `root`."""
+        self.root = root.resolve()
+        self.location = location
+        self.machine = machine
+        self.private = self.root / ".qtuning"
+        self.store = Store(open_backend(location, self.root), self.private / "cache")
+        self.guard = HeadGuard(self.store, self.private / "head")
+        self._engine: Engine | None = None
+        self._loading = threading.Lock()
+
+    @classmethod
+    def open(cls, folder: Path) -> Workspace:
+        root = find_root(folder)
+        return cls(root, *read_workspace_config(root))
+
+    def save(self, machine: Machine) -> None:
+        write_workspace_config(self.root, self.location, machine)
+        self.machine, self._engine = machine, None
+
+    def head(self) -> Revision:
+        return self.guard.head()
+
+    def at(self, revision: int | str | None) -> Revision:
+        """By number or by tag. None is the head."""
+        head = self.head()
+        return head if revision is None else self.store.revision(head.number_of(revision))
+
+    def engine(self, revision: Revision) -> Engine:
+        """Loaded once: the model and the settings that it reads are the same at every revision."""
+        from qtuning.inference.engine import Engine
+
+        with self._loading:
+            self._engine = self._engine or Engine(revision.state.model, revision.state.settings, self.machine)
+            return self._engine
+
+    def answerer(self, revision: Revision, snapshot: Ref) -> Answerer:
+        return self.engine(revision).load(snapshot.sha256, partial(self.store.objects.get, snapshot))
+
+    def update_view(self) -> None:
+        """Brings the DVC view up to the head."""
+        with self.locked("view"):
+            write_view(self.root, self.store, self.head().number, self.private / "view")
+
+    @contextmanager
+    def locked(self, purpose: str) -> Iterator[None]:
+        """Waits its turn among this workspace's processes. The system frees the lock of one that dies."""
+        from filelock import FileLock
+
+        with FileLock(self.private / f"{purpose}.lock"):
+            yield
+
+
+@contextmanager
+def scratch_workspace(store: str, machine: Mapping[str, Any] | None = None) -> Iterator[Workspace]:
+    """For a run that is given only a store's URL."""
+    try:
+        settings = changed(Machine(), machine or {})
+    except SettingError as error:
+        raise SettingError(f"{error} If a later release deployed this flow, upgrade qtuning on the worker.") from error
+    with tempfile.TemporaryDirectory(prefix="qtuning-") as folder:
+        yield Workspace(Path(folder), store, settings)

@@ -1,0 +1,108 @@
+"""The packed, cached and mixed passes, held to the stock model with the same mask."""
+
+import pytest
+import torch
+from transformers import AutoModel
+
+from qtuning.learning.prompt import Prompt
+from qtuning.models.encoder import Text
+from qtuning.models.families import ARCHITECTURES
+from qtuning.readouts.head.head import Head
+from tests.learners import MODELS, tiny_backbone
+
+ENCODERS = [model for model in MODELS if ARCHITECTURES[model[0]] == "encoder"]
+TEXTS = [Text([2, 9, 3], [0, 0, 0], 0), Text([2, 20, 21, 3, 30, 31, 3], [0, 0, 0, 0, 1, 1, 1], 0)]
+
+
+@pytest.fixture(params=ENCODERS, ids="-".join)
+def encoder(request):
+    torch.manual_seed(0)
+    return tiny_backbone(*request.param)
+
+
+def random_prompt(encoder, rows):
+    shapes = [(rows, encoder.width), (encoder.layers, encoder.heads, rows), (encoder.layers, rows, encoder.width)]
+    parts = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    return Prompt(*parts[: 3 if encoder.attention == "isolated" else 2])
+
+
+def load_stock(encoder):
+    return AutoModel.from_pretrained(encoder.pin.id, attn_implementation="eager").eval()
+
+
+def types_of(stock, types):
+    return {"token_type_ids": torch.tensor([types])} if stock.config.model_type == "bert" else {}
+
+
+def pool(output, rows):
+    return torch.nn.functional.normalize(torch.cat(output.hidden_states[1:])[:, rows:].mean(dim=1), dim=-1)
+
+
+def stock_pooled(encoder, prompt, text):
+    """One unpadded [prompt, text] sequence, with a mask that is written out by hand for each layer."""
+    stock, rows, size = load_stock(encoder), len(prompt), len(prompt) + len(text.ids)
+
+    def before_layer(layer):
+        def change(_module, args):
+            mask, states = torch.zeros(1, encoder.heads, size, size), args[0].clone()
+            mask[0, :, rows:, :rows] = prompt.gates[layer][:, None]
+            if encoder.attention == "isolated":
+                mask[0, :, :rows, rows:] = -torch.inf
+                states[0, :rows] += prompt.depth[layer]
+            return (states, mask, *args[2:])
+
+        return change
+
+    for layer, module in enumerate((getattr(stock, "transformer", None) or stock.encoder).layer):
+        module.register_forward_pre_hook(before_layer(layer))
+    embeddings = torch.cat([prompt.rows, stock.get_input_embeddings()(torch.tensor(text.ids))])
+    output = stock(
+        inputs_embeds=embeddings[None],
+        position_ids=torch.tensor([[0] * rows + list(range(len(text.ids)))]) + encoder.first_position,
+        output_hidden_states=True,
+        **types_of(stock, [0] * rows + text.types),
+    )
+    return pool(output, rows)
+
+
+def test_training_has_the_stock_models_states_and_gradients(encoder):
+    prompt = random_prompt(encoder, 5)
+    ours = encoder.pooled([prompt] * 2, TEXTS)
+    stock = torch.stack([stock_pooled(encoder, prompt, text) for text in TEXTS])
+    torch.testing.assert_close(ours, stock)
+    direction = torch.randn_like(ours)
+    parts = [part for part in vars(prompt).values() if part is not None]
+    gradients = torch.autograd.grad(ours, parts, direction)
+    torch.testing.assert_close(gradients, torch.autograd.grad(stock, parts, direction))
+    assert all(gradient.abs().max() > 1e-4 for gradient in gradients)
+
+
+def test_prepared_prompts_of_different_lengths_give_the_stock_models_states(encoder):
+    prompts = [random_prompt(encoder, 6), random_prompt(encoder, 2)]
+    stock = torch.stack([stock_pooled(encoder, prompt, text) for prompt, text in zip(prompts, TEXTS, strict=True)])
+    torch.testing.assert_close(encoder.pooled([encoder.prepare(prompt) for prompt in prompts], TEXTS), stock)
+
+
+@pytest.mark.parametrize("rows", [2, 9], ids=["shorter than the text", "longer"])
+def test_one_prepared_prompt_gives_the_stock_models_states(encoder, rows):
+    prompt = random_prompt(encoder, rows)
+    stock = torch.stack([stock_pooled(encoder, prompt, text) for text in TEXTS])
+    torch.testing.assert_close(encoder.pooled([encoder.prepare(prompt)] * 2, TEXTS), stock)
+
+
+@pytest.mark.parametrize("rows", [0, 200])
+def test_closed_gates_give_the_bare_model_whatever_the_prompts_length(encoder, rows):
+    prompt = Prompt(torch.randn(rows, encoder.width), torch.full((encoder.layers, encoder.heads, rows), -50.0))
+    stock, text = load_stock(encoder), TEXTS[1]
+    bare = stock(torch.tensor([text.ids]), output_hidden_states=True, **types_of(stock, text.types))
+    torch.testing.assert_close(encoder.pooled([encoder.prepare(prompt)], [text])[0], pool(bare, 0))
+
+
+def test_rows_of_different_tasks_share_one_forward_pass(encoder, monkeypatch):
+    head = {"weight": torch.zeros(2, encoder.width), "bias": torch.zeros(2), "layer_weights": torch.ones(1, 1)}
+    heads = [Head(encoder, labels=["a", "b"], max_tokens=16, **head) for _ in range(2)]
+    rows = [(heads[n], encoder.prepare(random_prompt(encoder, 2 + 5 * n)), TEXTS[0]) for n in (0, 1)]
+    passes, run = [], encoder._run
+    monkeypatch.setattr(encoder, "_run", lambda *args: passes.append(args) or run(*args))
+    assert len(encoder.answer(rows)) == 2
+    assert len(passes) == 1
