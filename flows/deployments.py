@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import PurePosixPath
 from typing import Any
 
 from prefect import Flow, get_client
@@ -20,7 +19,7 @@ from qtuning.errors import InputError, NotFoundError, QTuningError
 from qtuning.flows import deployed, events
 from qtuning.flows.deployed import Watched
 from qtuning.flows.launcher import require_api
-from qtuning.operations.watch.locations import open_watched
+from qtuning.operations.watch.locations import open_watched, require_outside
 from qtuning.operations.watch.repository import Repository
 from qtuning.workspace.workspace import Workspace
 
@@ -46,9 +45,7 @@ def watched(workspace: Workspace, location: str, repo: str | None, rev: str | No
     source = open_watched(location, repo, rev)
     if isinstance(source, Repository):
         return Watched(location=location, repo=source.url, rev=rev, settle=settle)
-    for what, own in (("store", workspace.store.url), ("workspace", workspace.root)):
-        if PurePosixPath(own).is_relative_to(source.location):
-            raise InputError(f"The source {source.location} holds the {what}, which is no task. Watch another folder.")
+    require_outside(source, workspace)
     return Watched(location=source.location, settle=settle)
 
 

@@ -40,6 +40,8 @@ def rolled_back(store: str, task: str | None, restores: int, change: Change) -> 
 
 def ended(store: str, outcome: Outcome) -> tuple[str, ...]:
     payload = {"arrival": outcome.arrival, "revision": outcome.revision}
+    if outcome.kind == "skip":
+        return ()
     if outcome.kind == "hold":
         return _send(HELD, store, outcome.task, {**payload, "reason": outcome.reason})
     return _send(LEARNED, store, outcome.task, {**payload, "score": outcome.scores[outcome.task].score})

@@ -19,12 +19,14 @@ from qtuning.workspace.workspace import Workspace
 
 
 class FlowIngestion(Ingestion):
+    merge = stage(Ingestion.merge, name="merge", task_run_name="merge the rows of {arrival.task}")
     pull = stage(Ingestion.pull, name="pull", task_run_name="pull {job.task}")
     make_room = stage(Ingestion.make_room, name="de-q", task_run_name="make room for {job.task}")
     train = stage(Ingestion.train, name="train", task_run_name="train {job.task}")
     evaluate = stage(Ingestion.evaluate, name="evaluate", task_run_name="evaluate {job.task}")
     publish = stage(Ingestion.publish, name="publish", task_run_name="publish {job.task}")
     hold = stage(Ingestion.hold, name="hold", task_run_name="hold {item.task}")
+    skip = stage(Ingestion.skip, name="skip", task_run_name="skip {item.task}")
 
     def __init__(self, workspace: Workspace, progress: Progress | None = None, *, shown: bool = True) -> None:
         """Make it inside a flow run. `shown` is False on a scratch server, where nobody can look."""

@@ -17,7 +17,8 @@ from qtuning.flows.stage import stage
 from qtuning.operations.ingest.attempts import attempt, require_lives
 from qtuning.operations.ingest.drafts import Draft, find_draft, save_draft
 from qtuning.operations.ingest.job import Job
-from qtuning.store.schema import Training
+from qtuning.store.revision import Revision
+from qtuning.store.schema import Arrival, Training
 from qtuning.workspace.workspace import Workspace
 
 
@@ -58,11 +59,14 @@ class RemoteIngestion(FlowIngestion):
 
 def train_draft(workspace: Workspace, revision: int, arrival: int) -> Draft:
     """The job's side."""
-    job, draft = _read_job(workspace, revision, arrival)
+    base, record, draft = _read_job(workspace, revision, arrival)
     if draft is None:
         try:
             with attempt(RunMarks(workspace), _work(arrival)):
-                draft = Draft(training=FlowIngestion(workspace).learn(job))
+                stages = FlowIngestion(workspace)
+                if (job := stages.job(base, record)) is None:
+                    raise DataError(f"Arrival {arrival} changes no row, so there is nothing to train.")
+                draft = Draft(training=stages.learn(job))
         except (DataError, TrainingError) as error:
             draft = Draft(error=str(error))
         _hand_back(workspace, revision, arrival, draft)
@@ -70,11 +74,11 @@ def train_draft(workspace: Workspace, revision: int, arrival: int) -> Draft:
 
 
 @stage(name="read", task_run_name="read arrival {arrival}")
-def _read_job(workspace: Workspace, revision: int, arrival: int) -> tuple[Job, Draft | None]:
+def _read_job(workspace: Workspace, revision: int, arrival: int) -> tuple[Revision, Arrival, Draft | None]:
     store = workspace.store
-    job = Job.on(store.revision(revision), store.inbox.get(arrival))
-    workspace.guard.remember(job.revision.entry)
-    return job, find_draft(store, revision, arrival)
+    base = store.revision(revision)
+    workspace.guard.remember(base.entry)
+    return base, store.inbox.get(arrival), find_draft(store, revision, arrival)
 
 
 @stage(name="hand-back", task_run_name="hand back arrival {arrival}")

@@ -41,8 +41,9 @@ class Reporter:
 
 
 def final_state(outcomes: Sequence[Outcome], problems: Sequence[str] = ()) -> State[Any]:
-    learned, held = ([outcome.task for outcome in outcomes if outcome.kind == kind] for kind in ("learn", "hold"))
-    sentences = [f"{verb} {listed(tasks)}." for verb, tasks in (("Learned", learned), ("Held", held)) if tasks]
+    verbs = {"learn": "Learned", "skip": "Nothing changed in", "hold": "Held"}
+    ended = {kind: [outcome.task for outcome in outcomes if outcome.kind == kind] for kind in verbs}
+    sentences, held = [f"{verbs[kind]} {listed(tasks)}." for kind, tasks in ended.items() if tasks], ended["hold"]
     message = " ".join([*sentences, *problems]) or "Nothing waits."
     if problems:
         return Failed(message=message)
@@ -52,6 +53,8 @@ def final_state(outcomes: Sequence[Outcome], problems: Sequence[str] = ()) -> St
 def describe(outcome: Outcome) -> str:
     if outcome.kind == "hold":
         return f"revision {outcome.revision}: {outcome.task} is held. {outcome.reason}"
+    if outcome.kind == "skip":
+        return f"revision {outcome.revision}: arrival {outcome.arrival} changes no row of {outcome.task}"
     return f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task].score:.3f}"
 
 

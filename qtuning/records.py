@@ -2,7 +2,7 @@
 
 from typing import Literal, TypedDict
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 TaskKind = Literal["classification", "generation", "text"]
 """Rows with a `label`, rows with a `target`, or plain text with neither."""
@@ -46,6 +46,51 @@ class Scores(Record):
     labels: tuple[str, ...] = ()
     confusion: tuple[tuple[int, ...], ...] = ()
     """Counts by true label, then by answer, both in the order of `labels`."""
+
+
+class Relabel(Record):
+    old: str
+    new: str | None
+    """None drops the label's rows."""
+
+
+class RowChanges(Record):
+    """What an append or a relabel does to a task's rows."""
+
+    added: int = 0
+    corrected: int = 0
+    """Rows that get another label or target."""
+    dropped: int = 0
+    new_labels: tuple[str, ...] = ()
+
+    @property
+    def takes_back(self) -> bool:
+        """Whether the old version learned something that no longer holds."""
+        return bool(self.corrected or self.dropped)
+
+    def describe(self) -> str:
+        """It quotes no label, so it can go into the log."""
+        counts = {"rows added": self.added, "corrected": self.corrected, "dropped": self.dropped}
+        counts["new labels"] = len(self.new_labels)
+        return ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count) or "no row changes"
+
+
+class Edit(Record):
+    """How a version came of an earlier one, by an append or a relabel."""
+
+    base: int | None
+    """The arrival of the version that it was merged onto. None where there was none."""
+    relabel: Relabel | None
+    changes: RowChanges
+    settings: dict[str, JsonValue]
+    """The version's own, the inherited ones included."""
+
+    def describe(self) -> str:
+        action = "appended to"
+        if self.relabel:
+            old, new = self.relabel.old, self.relabel.new
+            action = f"dropped {old!r} from" if new is None else f"relabelled {old!r} as {new!r} in"
+        return f"{action} {f'arrival {self.base}' if self.base else 'no version'} ({self.changes.describe()})"
 
 
 class Eviction(Record):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from qtuning.records import Eviction, ModelPin, Record, Scores, TaskKind, TrainingReport
+from qtuning.records import Edit, Eviction, ModelPin, Record, RowChanges, Scores, TaskKind, TrainingReport
 
 
 class QueueStatus(Record):
@@ -33,8 +33,13 @@ class Added(Record):
     task: str
     arrival: int
     queued: bool
-    """False where the rows and settings equal those of the latest arrival of this name."""
+    """False where it would change nothing, and in a dry run."""
     rows: dict[str, int]
+    """Of the whole version, as it will be if all that waits is learned."""
+    changes: RowChanges | None = None
+    """Of an append or a relabel."""
+    unlabelled: int = 0
+    """Rows that an append skipped, because they have no label or target."""
     warnings: tuple[str, ...] = ()
 
 
@@ -50,14 +55,36 @@ class Outcome(Record):
     task: str
     arrival: int
     revision: int
-    kind: Literal["learn", "hold"]
+    kind: Literal["learn", "hold", "skip"]
+    """`skip` is an append or a relabel that changed no row."""
     reason: str | None = None
     scores: dict[str, LoggedScore]
     eviction: Eviction | None = None
     warnings: tuple[str, ...] = ()
 
 
-class TaskEvaluation(Scores):
+class LabelScore(Record):
+    precision: float | None
+    """None where no row was given this label."""
+    recall: float | None
+    rows: int
+
+
+class Confusion(Record):
+    label: str
+    predicted: str
+    rows: int
+
+
+class Breakdown(Record):
+    """Both are empty unless the task has labels."""
+
+    by_label: dict[str, LabelScore]
+    confusions: list[Confusion]
+    """The commonest, the most first."""
+
+
+class TaskEvaluation(Scores, Breakdown):
     learned_score: float
     """On its own test rows, when it was learned."""
 
@@ -89,7 +116,7 @@ class LogEntry(Record):
     average: float | None = None
 
 
-class Provenance(Record):
+class Provenance(Breakdown):
     """All that made one prompt."""
 
     step: str
@@ -107,6 +134,7 @@ class Provenance(Record):
     """The SHA-256 of each split."""
     rows: dict[str, int]
     skipped: int
+    edit: Edit | None
     settings: dict[str, Any]
     model: ModelPin
     versions: dict[str, str]
@@ -131,6 +159,29 @@ class Movement(Record):
     """|after - before| / max(|after|, |before|) in the Frobenius norm. A row that one side lacks is zero there."""
 
 
+class ChangedAnswer(Record):
+    text: str
+    text_pair: str | None = None
+    label: str | None = None
+    target: str | None = None
+    before: str
+    after: str
+
+
+class Comparison(Record):
+    """Two versions of a task on the same rows, none of which either trained on."""
+
+    rows: int
+    metric: str
+    before: float | None
+    after: float | None
+    """None where there are no such rows."""
+    fixed: list[ChangedAnswer] = []
+    broken: list[ChangedAnswer] = []
+    conclusive: bool = False
+    """Whether chance would give so uneven a count of fixed and broken rows less than one time in twenty."""
+
+
 class Difference(Record):
     revisions: tuple[int, int]
     added: list[str]
@@ -141,6 +192,19 @@ class Difference(Record):
     settings: dict[str, tuple[Any, Any]]
     queue: Movement
     prefix: Movement
+    compared: dict[str, Comparison] = {}
+    """For the changed tasks. Their logged `scores` are each from the version's own test rows, and do not compare."""
+    warnings: tuple[str, ...] = ()
+
+
+class ReviewRow(Record):
+    text: str
+    text_pair: str | None = None
+    label: str | None = None
+    target: str | None = None
+    """As the task has it. None on a row that is yet to be labelled."""
+    predicted: str | None
+    why: Literal["wrong", "suspect", "next"]
 
 
 class Change(Record):

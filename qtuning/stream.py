@@ -9,8 +9,9 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from warnings import warn
 
-from qtuning.errors import DamagedStoreError, InputError
+from qtuning.errors import DamagedStoreError, InputError, QTuningError
 from qtuning.models.pins import DEFAULT_MODEL
 from qtuning.operations import new_workspace
 from qtuning.operations.audit import history
@@ -32,6 +33,7 @@ from qtuning.results import (
     LogEntry,
     Outcome,
     Reported,
+    ReviewRow,
     Shown,
     Status,
     Verification,
@@ -50,7 +52,7 @@ Rev = int | str
 
 def check(source: Any, *, options: ReadOptions = DEFAULT_OPTIONS) -> TaskReport:
     """How a task reads, and what is odd about it. Length limits are the default model's."""
-    from qtuning.operations.curate.arrival import check
+    from qtuning.operations.curate.task_report import check
 
     return check(None, source, options)
 
@@ -92,14 +94,78 @@ class Stream:
         *,
         options: ReadOptions = DEFAULT_OPTIONS,
         settings: Mapping[str, Any] | None = None,
+        append: bool = False,
+        reason: str | None = None,
+        confirm: Callable[[Added], bool] | None = None,
     ) -> Added:
-        """Checks and versions a task, and puts it in the inbox: a path, a URL, a Hub id, or a table in memory."""
-        from qtuning.flows import events
-        from qtuning.operations.curate.arrival import add
+        """Checks a task and puts it in the inbox: a path, a URL, a Hub id, or a table in memory.
 
-        added = add(self._workspace, name, source, options, settings or {})
-        unsent = events.arrived(self._workspace.store.url, added)
-        return added.model_copy(update={"warnings": added.warnings + unsent})
+        It replaces the whole task, unless `append` adds its rows to the task or corrects their labels. `confirm` sees
+        what would change, and nothing does unless it returns True.
+        """
+        from qtuning.operations.curate import arrival
+        from qtuning.operations.curate.submission import Request
+
+        take = arrival.append if append else arrival.add
+        return self._arrived(take(self._workspace, name, source, options, Request(settings or {}, reason, confirm)))
+
+    def relabel(
+        self,
+        task: str,
+        old: str,
+        new: str | None = None,
+        *,
+        drop: bool = False,
+        settings: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+        confirm: Callable[[Added], bool] | None = None,
+    ) -> Added:
+        """Renames a label, merges it into another, or drops its rows. It is an arrival, as an append is."""
+        from qtuning.operations.curate import arrival
+        from qtuning.operations.curate.submission import Request
+
+        if drop == (new is not None):
+            raise InputError("Give the new label, or drop the old one's rows with --drop: one of the two.")
+        return self._arrived(arrival.relabel(self._workspace, task, old, new, Request(settings or {}, reason, confirm)))
+
+    def rows(self, task: str, *, at: Rev | None = None, output: Location | None = None) -> list[dict[str, str]]:
+        """What the task was trained and tested on, each row with its `split`. They also go to `output`, if given."""
+        from qtuning.operations.curate.rows import split_tables
+        from qtuning.tasks.outputs import write_rows
+
+        tables = split_tables(self._workspace.at(at), task)
+        if output is not None:
+            write_rows(Path(output), tables)
+        return [row for table in tables for row in table.to_pylist()]
+
+    def review(
+        self,
+        task: str,
+        input: Any = None,
+        *,
+        limit: int | None = None,
+        output: Location | None = None,
+        options: ReadOptions = DEFAULT_OPTIONS,
+        at: Rev | None = None,
+        progress: Callable[[int], None] | None = None,
+        on_warning: Callable[[str], None] = warn,
+    ) -> list[ReviewRow]:
+        """The rows most worth a person's time: those of `input` to label next, wrong test rows, suspect training rows.
+
+        Once edited, `output` goes into `add(append=True)`. `progress` is told how many rows of `input` have been read.
+        """
+        from qtuning.operations.curate.review import Review
+        from qtuning.tasks.outputs import require_writable
+
+        if limit is not None and limit < 1:
+            raise InputError(f"The limit cannot be {limit}. Give 1 or more.")
+        if output is not None:
+            require_writable(Path(output).expanduser())
+        review = Review(self._workspace, self._workspace.at(at), task, on_warning)
+        found = review.listed(input, options, limit, progress)
+        if output is not None:
+            review.write(Path(output), found)
+        return found
 
     def ingest(
         self, *, progress: Progress | None = None, on_outcome: Callable[[Outcome], None] | None = None
@@ -108,6 +174,31 @@ class Stream:
         from qtuning.flows.launcher import launch_ingest
 
         return launch_ingest(self._workspace, progress, on_outcome)
+
+    def watch_once(
+        self,
+        source: Location | None = None,
+        *,
+        repo: str | None = None,
+        rev: str | None = None,
+        settle: float = 10.0,
+        progress: Progress | None = None,
+        on_outcome: Callable[[Outcome], None] | None = None,
+        on_warning: Callable[[str], None] = warn,
+    ) -> list[Outcome]:
+        """Adds what is new in the source, and learns all that waits. A source that fails is raised afterwards."""
+        from qtuning.operations.watch.tick import collect_once
+
+        problems = []
+        if (source, repo, rev) != (None, None, None):
+            collected = collect_once(self._workspace, str(source or "."), repo, rev, settle)
+            problems = collected.problems
+            for warning in (*collected.warnings, *(f"{task} is still being copied." for task in collected.unsettled)):
+                on_warning(warning)
+        outcomes = self.ingest(progress=progress, on_outcome=on_outcome)
+        if problems:
+            raise QTuningError(" ".join(problems))
+        return outcomes
 
     def predict(
         self, task: str, texts: Sequence[str], pairs: Sequence[str] | None = None, *, at: Rev | None = None
@@ -159,9 +250,10 @@ class Stream:
         return history.show(self._workspace, self._workspace.at(revision), task)
 
     def diff(self, before: Rev, after: Rev | None = None) -> Difference:
+        """A task that changed is run in both versions, on rows that neither trained on."""
         from qtuning.operations.audit.difference import diff
 
-        return diff(self._workspace.at(before), self._workspace.at(after))
+        return diff(self._workspace, self._workspace.at(before), self._workspace.at(after))
 
     def tag(self, name: str, revision: Rev | None = None, *, reason: str | None = None) -> Change:
         return history.tag(self._workspace, name, self._workspace.at(revision).number, reason)
@@ -208,6 +300,11 @@ class Stream:
 
     def discard(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
         return self._change(partial(plan_discard, self._workspace, task=task), confirm, reason)
+
+    def _arrived(self, added: Added) -> Added:
+        from qtuning.flows import events
+
+        return added.model_copy(update={"warnings": added.warnings + events.arrived(self._workspace.store.url, added)})
 
     def _change(self, plan: Callable[[Revision], Plan], confirm: Confirm | None, reason: str | None) -> Change:
         return carry_out(self._workspace, plan, confirm, reason)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from qtuning.cli import audit, demo, learn, schedule, serve, start, undo, use
+from qtuning.cli import audit, curate, demo, learn, schedule, serve, start, undo, use
 from qtuning.cli.terminal import complain
 from qtuning.environment import set_defaults
 from qtuning.errors import InputError, QTuningError
@@ -15,7 +15,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 _PANELS: dict[str, list[Any]] = {
     "Start": [demo.demo, start.init, start.clone, start.config],
-    "Learn": [learn.check, learn.add, learn.ingest],
+    "Learn": [learn.check, curate.add, learn.ingest],
+    "Improve": [curate.review, curate.relabel, curate.rows],
     "Schedule": [schedule.watch, schedule.deploy],
     "Use": [use.predict, use.evaluate, serve.serve, serve.export],
     "Audit": [audit.status, audit.log, audit.show, audit.diff, audit.tag, audit.verify, audit.report],

@@ -17,6 +17,11 @@ At = Annotated[str | None, typer.Option("--at", metavar="REV", help="As the stre
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting. May be repeated.")]
 Reason = Annotated[str | None, typer.Option("--reason", help="Why, for the log.")]
+Source = Annotated[
+    str, typer.Argument(metavar="PATH", help="A file, a folder of train, validation and test files, a URL or a Hub id.")
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 
 _READING = {
     "text": "The texts.",

@@ -8,7 +8,19 @@ from typing import Annotated
 import typer
 
 from qtuning.cli.arguments import Json, Reason, Rev, RevOrHead, open_stream
-from qtuning.cli.terminal import end_if_json, figure, print_fields, print_json, print_table, say, spelled
+from qtuning.cli.terminal import (
+    end_if_json,
+    excerpt,
+    figure,
+    print_breakdown,
+    print_fields,
+    print_json,
+    print_some,
+    print_table,
+    say,
+    spelled,
+    warn,
+)
 from qtuning.errors import InputError
 from qtuning.results import LogEntry, Provenance, QueueStatus
 from qtuning.workspace.workspace import Workspace
@@ -71,22 +83,35 @@ def show(
         ("tasks", f"{len(shown.scores or ())}, average {figure(shown.average)}"),
     ]
     print_fields([*rows, *(row for step in shown.steps for row in _provenance(step))])
+    if len(shown.steps) == 1:
+        print_breakdown(shown.steps[0])
 
 
 def diff(context: typer.Context, before: Rev, after: RevOrHead = None, as_json: Json = False) -> None:
-    """Compare two revisions: tasks, scores, settings, queue and prefix."""
+    """Compare two revisions: tasks, settings, queue and prefix, and a changed task's versions on the same rows."""
     found = open_stream(context).diff(before, after)
+    warn(found.warnings)
     end_if_json(as_json, found)
     events = {name: event for event in ("added", "removed", "changed") for name in getattr(found, event)}
+    events |= dict.fromkeys(found.changed, "changed; each on its own test rows")
+    events |= {name: f"changed; {same.metric} on the same {same.rows:,} rows" for name, same in found.compared.items()}
+    scores = found.scores | {name: (same.before, same.after) for name, same in found.compared.items()}
     rows = [
-        (f"task {name}", *map(figure, found.scores.get(name, (None, None))), events.get(name, "scored otherwise"))
-        for name in {**events, **found.scores}
+        (f"task {name}", *map(figure, scores.get(name, (None, None))), events.get(name, "scored otherwise"))
+        for name in {**events, **scores}
     ]
     rows += [(f"setting {key}", *map(spelled, values), "changed") for key, values in found.settings.items()]
     for name, moved in (("queue", found.queue), ("prefix", found.prefix)):
         distance = f"moved by {moved.distance:.1%}" if moved.distance else "the same"
         rows.append((name, *(f"{count} rows" for count in moved.rows), distance))
     print_table(("", *(f"revision {number}" for number in found.revisions), ""), rows)
+    for name, same in found.compared.items():
+        for what, changed in (("fixed", same.fixed), ("broken", same.broken)):
+            if changed:
+                say()
+                say(f"{name}: {len(changed):,} {what}")
+                lines = [(row.label or row.target, row.before, row.after, excerpt(row)) for row in changed]
+                print_some(("truth", "before", "after", "text"), lines, 15, "--json has them all")
 
 
 def tag(
@@ -167,6 +192,8 @@ def _provenance(step: Provenance) -> Iterator[tuple[str, str]]:
     yield "started by", step.started_by + (f", in flow run {step.flow_run}" if step.flow_run else "")
     yield "arrival", f"{step.arrival}, added by {step.added_by}"
     yield "origin", step.origin + (f" at {step.origin_revision}" if step.origin_revision else "")
+    if step.edit:
+        yield "edit", step.edit.describe()
     yield from ((split, f"{step.rows[split]} rows, SHA-256 {digest}") for split, digest in step.data.items())
     if step.skipped:
         yield "skipped", f"{step.skipped} bad rows"

@@ -1,5 +1,7 @@
 """The whole story, on the sample tasks."""
 
+import csv
+import json
 import shlex
 from importlib.resources import files
 from itertools import count
@@ -11,6 +13,7 @@ import typer
 from qtuning.cli.terminal import say
 
 TASKS = ("card_issues", "payment_disputes", "transfers", "account_help", "travel_desk", "hr_helpdesk")
+MENDED = "payment_disputes"
 QUESTION = "I left my wallet on the train and my card was in it"
 
 
@@ -20,7 +23,7 @@ def demo(
         Path | None, typer.Argument(metavar="[DIR]", help="The new workspace; ./demo, or ./demo-2, if left out.")
     ] = None,
 ) -> None:
-    """Learn six sample tasks through a queue of three, then evaluate, roll back and verify."""
+    """Learn six sample tasks through a queue of three, correct one, then evaluate, roll back and verify."""
     if folder is None:
         names = (Path("demo" if number == 1 else f"demo-{number}") for number in count(1))
         folder = next(name for name in names if not name.exists())
@@ -36,11 +39,43 @@ def demo(
     run("init", str(folder), "--set", "queue.size=3")
     for task in TASKS:
         run("add", task, str(samples / task), shown="add TASK samples/TASK  # six times" if task == TASKS[0] else "")
+    truth = [json.loads(line) for line in (samples / MENDED / "train.jsonl").read_text("utf-8").splitlines()]
+    mistakes, review = str(folder / "mistakes.csv"), str(folder / "review.csv")
+    _write_csv(mistakes, _mislabelled(truth))
+    run("add", MENDED, mistakes, "--append", "--reason", "wrong labels, on purpose")
     run("ingest")
+
+    run("review", MENDED, "--output", review)
+    _write_csv(review, _mended(review, truth))
+    run("add", MENDED, review, "--append", "--reason", "the review, with the sample's own labels filled in")
+    run("ingest")
+    run("diff", "7", "8")
+
     run("evaluate")
     run("predict", TASKS[0], QUESTION)
     run("rollback", "4", "--yes")
-    run("rollback", "6", "--yes", "--reason", "undo the rollback")
+    run("rollback", "8", "--yes", "--reason", "undo the rollback")
     run("verify")
     say()
     say(f"Look around with `qtuning -C {shlex.quote(str(folder))} log`, or run `dvc dag` in that folder.")
+
+
+def _mislabelled(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Two in five rows of one label, under another."""
+    first, second = sorted({row["label"] for row in rows})[:2]
+    own = [row | {"label": second} for row in rows if row["label"] == first]
+    return own[::5] + own[2::5]
+
+
+def _mended(review: str, truth: list[dict[str, str]]) -> list[dict[str, str]]:
+    """What a person would do in a spreadsheet, to the rows that are listed and no others."""
+    labels = {row["text"]: row["label"] for row in truth}
+    with Path(review).open(encoding="utf-8", newline="") as file:
+        return [row | {"label": labels.get(row["text"], row["label"])} for row in csv.DictReader(file)]
+
+
+def _write_csv(path: str, rows: list[dict[str, str]]) -> None:
+    with Path(path).open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)

@@ -1,23 +1,19 @@
-"""check, add and ingest."""
+"""check and ingest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Annotated
 
 import typer
 
-from qtuning.cli.arguments import Json, Set, Task, open_stream, reads_rows
+from qtuning.cli.arguments import Json, Source, open_stream, reads_rows
 from qtuning.cli.terminal import complain, end_if_json, figure, note, print_json, print_table, progress_bar, say, warn
 from qtuning.errors import NotFoundError, StoreError
 from qtuning.operations.scores import average
 from qtuning.results import Outcome
-from qtuning.settings.keys import parse_assignments
 from qtuning.tasks.options import ReadOptions
 from qtuning.workspace.workspace import Workspace
 
-Source = Annotated[
-    str, typer.Argument(metavar="PATH", help="A file, a folder of train, validation and test files, a URL or a Hub id.")
-]
 MATRIX_COLUMNS = 8
 
 
@@ -36,12 +32,12 @@ def check(
         for row in read_rows(source, options):
             print_json(row)
         return
-    from qtuning.operations.curate import arrival
+    from qtuning.operations.curate import task_report
 
     state = None
     with suppress(NotFoundError, StoreError):  # A workspace only lends its model and settings.
         state = Workspace.open(context.obj).head().state
-    report = arrival.check(state, source, options)
+    report = task_report.check(state, source, options)
     warn(report.warnings)
     end_if_json(as_json, report)
     columns = ", ".join(f"{role} from {column!r}" for role, column in report.columns.items())
@@ -54,30 +50,14 @@ def check(
     )
 
 
-@reads_rows()
-def add(
-    context: typer.Context,
-    options: ReadOptions,
-    name: Task,
-    source: Source,
-    settings: Set = None,
-    as_json: Json = False,
-) -> None:
-    """Check a task and put it in the inbox. New data under a known name is a new version."""
-    added = open_stream(context).add(name, source, options=options, settings=parse_assignments(settings or ()))
-    warn(added.warnings)
-    end_if_json(as_json, added)
-    if added.queued:
-        rows = ", ".join(f"{count} {split}" for split, count in added.rows.items() if count)
-        say(f"{name} waits in the inbox as arrival {added.arrival}: {rows} rows.")
-    else:
-        say(f"Nothing to do: {name} has the rows and settings of arrival {added.arrival}.")
-
-
 def ingest(context: typer.Context, as_json: Json = False) -> None:
     """Learn all that waits. Exits with 1 if an arrival had to be held."""
+    learn_and_report(open_stream(context).ingest, as_json)
+
+
+def learn_and_report(learn: Callable[..., list[Outcome]], as_json: bool) -> None:
     with progress_bar("starting Prefect and the model") as progress:
-        outcomes = open_stream(context).ingest(progress=progress, on_outcome=announce)
+        outcomes = learn(progress=progress, on_outcome=announce)
     print_json(outcomes) if as_json else print_scores(outcomes)
     if any(outcome.kind == "hold" for outcome in outcomes):
         raise typer.Exit(1)
@@ -86,6 +66,9 @@ def ingest(context: typer.Context, as_json: Json = False) -> None:
 def announce(outcome: Outcome) -> None:
     if outcome.kind == "hold":
         complain(f"{outcome.task} is held. {outcome.reason}")
+        return
+    if outcome.kind == "skip":
+        note(f"revision {outcome.revision}: arrival {outcome.arrival} changes no row of {outcome.task}")
         return
     line = f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task].score:.3f}"
     if cut := outcome.eviction:

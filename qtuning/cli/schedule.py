@@ -7,11 +7,13 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from qtuning.cli.arguments import Json
+from qtuning.cli.arguments import Json, open_stream
+from qtuning.cli.learn import learn_and_report
 from qtuning.cli.terminal import complain, end_if_json, note, print_table, say, warn
 from qtuning.errors import InputError
 from qtuning.settings.keys import changed, parse_assignments, require_scope
@@ -45,8 +47,18 @@ def watch(
     cron: Cron = None,
     settle: Settle = "10s",
     port: Annotated[int, typer.Option(min=0, max=65535, help="Of the local Prefect server. 0 takes a free one.")] = 0,
+    once: Annotated[bool, typer.Option("--once", help="Run one tick, and exit as ingest does.")] = False,
+    as_json: Json = False,
 ) -> None:
-    """Learn what is dropped in a source, or added, on a schedule, until stopped."""
+    """Learn what is dropped in a source, or added, on a schedule until stopped, or once."""
+    if once:
+        if every is not None or cron is not None or port:
+            raise InputError("--once has no schedule and no server. Leave out --every, --cron and --port.")
+        tick = partial(open_stream(context).watch_once, source, repo=repo, rev=rev, settle=seconds("--settle", settle))
+        learn_and_report(partial(tick, on_warning=lambda warning: warn([warning])), as_json)
+        return
+    if as_json:
+        raise InputError("--json goes with --once.")
     workspace = Workspace.open(context.obj)
     schedule, watched = _schedule(every, cron), _watched(workspace, source, repo, rev, settle)
     from qtuning.flows import watcher

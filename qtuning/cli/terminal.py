@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from qtuning.operations.ingest.job import Progress
+from qtuning.results import Breakdown, ChangedAnswer, ReviewRow
+
+SHOWN_ROWS = 40
 
 errors = Console(stderr=True)
 
@@ -70,6 +73,29 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
+def print_some(header: Sequence[str], rows: Sequence[Sequence[object]], most: int | None, rest: str) -> None:
+    most = most or SHOWN_ROWS
+    print_table(header, rows[:most])
+    if rows[most:]:
+        say(f"... and {len(rows) - most:,} more: {rest}.")
+
+
+def print_breakdown(scores: Breakdown) -> None:
+    if scores.by_label:
+        say()
+        labels = [(name, figure(s.precision), figure(s.recall), s.rows) for name, s in scores.by_label.items()]
+        print_table(("label", "precision", "recall", "rows"), labels)
+    if scores.confusions:
+        say()
+        print_table(("label", "mistaken for", "rows"), [(c.label, c.predicted, c.rows) for c in scores.confusions[:5]])
+
+
+def excerpt(row: ChangedAnswer | ReviewRow) -> str:
+    """A row's texts on one short line."""
+    texts = (" ".join(text.split()) for text in (row.text, row.text_pair) if text is not None)
+    return " | ".join(text if len(text) <= 100 else f"{text[:97]}..." for text in texts)
+
+
 def figure(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
 
@@ -100,3 +126,18 @@ def progress_bar(first: str) -> Iterator[Progress]:
             bar.update(line, description=doing, completed=done, total=total + 1)
 
         yield advance
+
+
+@contextmanager
+def rows_counter() -> Iterator[Callable[[int], None]]:
+    """A spinner with the count on a terminal, and elsewhere a line for every 10,000 rows."""
+    with errors.status("loading the model") as status:
+        lines = [0]
+
+        def count(rows: int) -> None:
+            status.update(f"read {rows:,} rows")
+            if not errors.is_terminal and rows // 10_000 > lines[-1]:
+                lines.append(rows // 10_000)
+                note(f"read {rows:,} rows")
+
+        yield count

@@ -7,14 +7,11 @@ from typing import Annotated
 
 import typer
 
-from qtuning.cli.arguments import Json, Reason, Rev, Task, open_stream
+from qtuning.cli.arguments import DryRun, Json, Reason, Rev, Task, Yes, open_stream
 from qtuning.cli.terminal import end_if_json, errors, note, progress_bar, say, spelled, warn
 from qtuning.errors import InputError, QTuningError
 from qtuning.operations.ingest.job import Progress
 from qtuning.results import Change
-
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 
 
 def rollback(

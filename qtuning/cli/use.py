@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from qtuning.cli.arguments import At, Json, Task, open_stream, reads_rows
-from qtuning.cli.terminal import end_if_json, figure, print_json, print_table, say, warn
+from qtuning.cli.terminal import end_if_json, figure, print_breakdown, print_json, print_table, say, warn
 from qtuning.errors import InputError
 from qtuning.records import Answer
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
@@ -24,7 +24,7 @@ def predict(
     ] = None,
     source: Annotated[str | None, typer.Option("--input", metavar="FILE", help="Rows to answer; - is stdin.")] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .csv, .jsonl or .parquet for --input.")
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .csv, .xlsx, .jsonl or .parquet file.")
     ] = None,
     at: At = None,
     as_json: Json = False,
@@ -73,6 +73,10 @@ def evaluate(
             f"average {figure(result.average)}, backward transfer {figure(result.backward_transfer, '+.3f')}, "
             f"forward transfer {figure(result.forward_transfer, '+.3f')} (against no prompt)"
         )
+    if len(result.tasks) == 1:
+        print_breakdown(*result.tasks.values())
+    elif any(scores.by_label for scores in result.tasks.values()):
+        say("`qtuning evaluate TASK` adds each label's precision and recall, and the commonest confusions.")
 
 
 def _spoken(answer: Answer) -> str:

@@ -47,6 +47,7 @@ def _lineage(manifest: Manifest, step: Provenance) -> list[tuple[str, str]]:
         ("arrival", f"{step.arrival}, added by {step.added_by}"),
         ("started by", step.started_by + (f", in flow run {step.flow_run}" if step.flow_run else "")),
         ("origin", step.origin + (f" at {step.origin_revision}" if step.origin_revision else "")),
+        *([("edit", step.edit.describe())] if step.edit else []),
         *((split, f"{step.rows[split]} rows, SHA-256 {digest}") for split, digest in step.data.items()),
         ("snapshot", f"SHA-256 {step.snapshot}"),
         *step.versions.items(),

@@ -1,13 +1,14 @@
 """Answers from a stored snapshot. The live queue plays no part, so nothing is ever forgotten."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
+from torch import Tensor
 
 from qtuning.errors import DataError, InputError, ModelError
 from qtuning.learning.protocols import Backbone, Example
 from qtuning.learning.snapshot import Snapshot
-from qtuning.readouts.readout import load_readout
+from qtuning.readouts.readout import answer_table, load_readout
 from qtuning.records import Answer, Scores
 from qtuning.tasks.kinds import KINDS
 
@@ -44,6 +45,20 @@ class Answerer:
             raise DataError(f"There are no rows with a {kind.truth} to score this {kind.name} task on. Give some.")
         self.check_pairing("text_pair" in table.column_names)
         return self.readout.score(self.prepared, table)
+
+    def answer_table(self, table: pa.Table) -> Iterator[Answer]:
+        """Any number of rows, in bounded memory."""
+        self.check_pairing("text_pair" in table.column_names)
+        return answer_table(self.backbone, self.readout, self.prepared, table)
+
+    def predicted(self, table: pa.Table) -> list[str]:
+        """Each row's label or output."""
+        return [answer.get("label", answer.get("output", "")) for answer in self.answer_table(table)]
+
+    def embed(self, table: pa.Table) -> Tensor | None:
+        """[rows, any] on the CPU: what the task's head reads, if it has one."""
+        features = self.readout.embed(self.prepared, self.readout.encode(table))
+        return None if features is None else features.cpu()
 
     def check_pairing(self, paired: bool) -> None:
         if self.paired and not paired:

@@ -4,12 +4,18 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from qtuning.learning.overlap import overlap
 from qtuning.records import Answer, Scores
 
 
 def label_answer(labels: Sequence[str], probabilities: Sequence[float]) -> Answer:
     by_label = dict(zip(labels, probabilities, strict=True))
     return {"label": max(by_label, key=by_label.__getitem__), "probabilities": by_label}
+
+
+def row_score(truth: str, answer: str, metric: str) -> float:
+    """One row's part in a measure that is a mean over rows."""
+    return float(truth == answer) if metric == "accuracy" else overlap(truth, answer)[metric]
 
 
 def score_labels(truth: Sequence[str], answers: Iterable[str], known: Sequence[str]) -> Scores:

@@ -23,7 +23,7 @@ def score_outputs(targets: Sequence[str], outputs: Iterable[str], metric: str) -
 def overlap(target: str, output: str) -> dict[str, float]:
     """Exact match forgives only white space. The two F-measures also forgive case and punctuation."""
     exact = float(target.split() == output.split())
-    wanted, written = (_WORD.findall(text.casefold()) for text in (target, output))
+    wanted, written = words_of(target), words_of(output)
     if not (size := len(wanted) + len(written)):
         return dict.fromkeys(("exact_match", "token_f1", "rouge_l"), exact)
     return {
@@ -31,6 +31,10 @@ def overlap(target: str, output: str) -> dict[str, float]:
         "token_f1": 2 * (Counter(wanted) & Counter(written)).total() / size,
         "rouge_l": 2 * _longest_common_subsequence(wanted, written) / size,
     }
+
+
+def words_of(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
 
 
 def _longest_common_subsequence(first: Sequence[str], second: Sequence[str]) -> int:

@@ -57,6 +57,10 @@ class Readout(Protocol):
     def log_probabilities(self, prompt: Prompt, examples: Sequence[Example]) -> list[Tensor]:
         """For each example [positions, choices], with a gradient: what memory retention compares."""
 
+    def embed(self, prepared: Prepared, examples: Sequence[Example]) -> Tensor | None:
+        """[examples, any]: what its head reads. None if it has no head."""
+        return None
+
     def score(self, prepared: Prepared, table: pa.Table) -> Scores: ...
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -44,6 +44,10 @@ class Starts:
         moved = Start(name, normalize(taken.key + key, dim=0), parts)
         return replace(self, known=(*(start for start in self.known if start is not taken), moved))
 
+    def without(self, name: str) -> Self:
+        """Less the starts that this task moved last."""
+        return replace(self, known=tuple(start for start in self.known if start.source != name))
+
     def cut(self, keep: int) -> Self:
         """Averages the two most alike, until no more than `keep` are left."""
         known = list(self.known) if keep else []

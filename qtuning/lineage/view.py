@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from qtuning.lineage import files
+from qtuning.store.encoding import sha256
 from qtuning.store.local import read_note, write_note, write_whole
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
@@ -45,6 +46,13 @@ def step_id(ref: Ref | None) -> str:
     return f"s{ref.sha256[:12]}" if ref else START
 
 
+def data_id(step: Step) -> int | str:
+    """The folder of its rows. One append that is learned twice, after a rollback, may be merged onto other rows."""
+    if step.edit is None:
+        return step.arrival
+    return f"{step.arrival}-merged-{sha256(''.join(ref.sha256 for ref in step.data.splits.values()).encode())[:12]}"
+
+
 def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
     """Reads only the entries that `index_file` does not cover yet."""
     index = read_note(index_file) if (root / "dvc.lock").exists() and (root / STEPS).is_dir() else None
@@ -54,7 +62,7 @@ def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
     for entry in store.log.chain(index["revision"] + 1, head):
         for ref, step in Revision(store.objects, entry).steps(entry.new_steps) if entry.new_steps else ():
             name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', step.task)}-{step_id(ref)}"
-            index["steps"][name] = {"id": step_id(ref), "parent": step_id(step.parent), "arrival": step.arrival}
+            index["steps"][name] = {"id": step_id(ref), "parent": step_id(step.parent), "arrival": data_id(step)}
             index["stages"][f"learn@{name}"] = _write_step(root, ref, step)
     inside = Path(store.url).is_relative_to(root)
     # Both are the user's to extend, with credentials for example.
@@ -70,8 +78,8 @@ def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
 def _write_step(root: Path, ref: Ref, step: Step) -> dict[str, Any]:
     """Writes the step's .dvc files, and returns its stage of dvc.lock."""
     name, training = step_id(ref), step.training
-    splits = {f"{step.arrival}/{split}.parquet": part for split, part in step.data.splits.items()}
-    write_whole(root / DATA / f"{step.arrival}.dvc", files.pointer(splits))
+    splits = {f"{data_id(step)}/{split}.parquet": part for split, part in step.data.splits.items()}
+    write_whole(root / DATA / f"{data_id(step)}.dvc", files.pointer(splits))
     write_whole(root / STEPS / name / "step.json.dvc", files.pointer({"step.json": ref}))
     deps = {
         f"{STEPS}/{name}/step.json": ref,

@@ -37,12 +37,16 @@ def commit(
     flow_run: str | None = None,
 ) -> Revision | None:
     """Asks `propose` about each new head until its answer lands, or until it answers None."""
-    if reason and len(reason) > REASON_LENGTH:
-        raise InputError(f"The reason is longer than {REASON_LENGTH} characters. Shorten it.")
+    check_reason(reason)
     while proposal := propose(head := workspace.head()):
         if entry := append(workspace, head.entry, proposal, reason=reason, flow_run=flow_run):
             return Revision(workspace.store.objects, entry)
     return None
+
+
+def check_reason(reason: str | None) -> None:
+    if reason and len(reason) > REASON_LENGTH:
+        raise InputError(f"The reason is longer than {REASON_LENGTH} characters. Shorten it.")
 
 
 def append(workspace: Workspace, parent: Entry | None, proposal: Proposal, **fields: Any) -> Entry | None:

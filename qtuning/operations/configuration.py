@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from qtuning.errors import DataError, NewerFormatError, SettingError
 from qtuning.models.compatibility import resolve_settings
 from qtuning.operations.commits import Proposal, commit
 from qtuning.settings import Settings
@@ -32,3 +33,15 @@ def configure(workspace: Workspace, changes: Mapping[str, Any], reason: str | No
 
 def settings_with(revision: Revision, changes: Mapping[str, Any]) -> Settings:
     return resolve_settings(revision.state.model, changed(revision.state.settings, changes))
+
+
+def arrival_settings(revision: Revision, number: int, own: Mapping[str, Any]) -> Settings:
+    """For settings that were checked when the arrival was added."""
+    try:
+        asked = changed(revision.state.settings, own)
+    except SettingError as error:  # The release that added it knew them, so it is not the arrival's fault.
+        raise NewerFormatError(f"Arrival {number} is from a later release. Upgrade qtuning.") from error
+    try:
+        return resolve_settings(revision.state.model, asked)
+    except SettingError as error:
+        raise DataError(f"Its settings do not fit the stream's: {error}") from error

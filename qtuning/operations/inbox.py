@@ -26,7 +26,7 @@ def pending(store: Store, head: Revision) -> Iterator[Pending]:
     fresh = range(head.state.cursor + 1, store.inbox.last(head.state.cursor) + 1)
     for number in sorted({*map(int, head.retrying), *fresh}):
         if is_pending(head, number):
-            yield _read(store, number)
+            yield read_pending(store, number)
 
 
 def is_pending(head: Revision, number: int) -> bool:
@@ -52,7 +52,7 @@ def latest_arrival(store: Store, head: Revision, task: str, last: int) -> Arriva
     """The newest arrival of a name, up to number `last`."""
     known = head.latest.get(task)
     for number in [*range(last, head.state.cursor, -1), *([known.arrival] if known else [])]:
-        if (item := _read(store, number)).task == task:
+        if (item := read_pending(store, number)).task == task:
             return item.arrival
     return None
 
@@ -70,13 +70,13 @@ def submit(
         last = store.inbox.last(head.state.cursor)
         if (latest := latest_arrival(store, head, task, last)) and is_repeat(head, latest):
             return latest, False
-        previous = _read(store, last).arrival if last else None
+        previous = read_pending(store, last).arrival if last else None
         parent = previous.hash if previous else None
         if arrival := store.inbox.append(Arrival(number=last + 1, parent=parent, task=task, **signature(), **fields)):
             return arrival, True
 
 
-def _read(store: Store, number: int) -> Pending:
+def read_pending(store: Store, number: int) -> Pending:
     with suppress(DamagedStoreError):
         arrival = store.inbox.get(number)
         return Pending(number, arrival.task, arrival)

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from qtuning.records import Scores
-
 WIDTH = 1100
 MARGIN = 200
 """Left of the first column, for the names of the rows."""
@@ -69,17 +67,6 @@ def weight_paint(weight: float, spread: float) -> Paint:
 
 def count_paint(count: int, total: int, right: bool) -> Paint:
     return _blend(_RIGHT if right else _WRONG, count / total)
-
-
-def commonest_mistakes(scores: Scores, count: int) -> list[tuple[int, str, str]]:
-    """How often, the true label and the answer. It stands in for a matrix that is too large to read."""
-    mistakes = (
-        (times, scores.labels[truth], scores.labels[answer])
-        for truth, row in enumerate(scores.confusion)
-        for answer, times in enumerate(row)
-        if times and truth != answer
-    )
-    return sorted(mistakes, key=lambda mistake: -mistake[0])[:count]
 
 
 def _blend(stops: Sequence[Colour], share: float) -> Paint:

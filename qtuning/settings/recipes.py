@@ -3,6 +3,7 @@
 Code takes these values as arguments, and never asks for a recipe's number.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -62,6 +63,9 @@ class HeadRules:
     left_out_rows: int = 512
     """That head is solved again at every update, so it takes at most this many rows, and as many labels' words."""
     key_rows: int = 32
+
+    def sharpness_for(self, labels: int) -> float:
+        return 1 + self.sharpness * math.log(labels)
 
 
 @dataclass(frozen=True)

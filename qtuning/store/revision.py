@@ -30,15 +30,18 @@ class Revision:
         return [self.tasks[name] for name in self.tasks.keys_by("arrival")]
 
     def task(self, name: str) -> Learned:
-        if name in self.tasks:
-            return self.tasks[name]
+        if name not in self.tasks:
+            raise self.no_task(name)
+        return self.tasks[name]
+
+    def no_task(self, name: str) -> NotFoundError:
         if any(held.task == name for held in self.held.values()):
             hint = f"It is held: `qtuning retry {name}` puts it back in line."
         elif near := get_close_matches(name, self.tasks, n=1):
             hint = f"Did you mean {near[0]}?"
         else:
             hint = "`qtuning status` lists the tasks, and those that wait for `qtuning ingest`."
-        raise NotFoundError(f"There is no task {name!r} at revision {self.number}. {hint}")
+        return NotFoundError(f"There is no task {name!r} at revision {self.number}. {hint}")
 
     def number_of(self, revision: int | str) -> int:
         """Of this revision or an earlier one, by number or by tag."""

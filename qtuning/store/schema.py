@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from qtuning.records import Eviction, ModelPin, Record, Scores, TaskKind, TrainingReport
+from qtuning.records import Edit, Eviction, ModelPin, Record, Relabel, Scores, TaskKind, TrainingReport
 from qtuning.settings.keys import StoredSettings
 from qtuning.store.encoding import FORMAT
 from qtuning.store.ledger import Chunks
 from qtuning.store.objects import Ref
 
-EntryKind = Literal["init", "learn", "hold", "config", "tag", "rollback", "forget", "retry", "discard"]
+EntryKind = Literal["init", "learn", "hold", "skip", "config", "tag", "rollback", "forget", "retry", "discard"]
 
 
 class Sealed(Record):
@@ -64,6 +64,8 @@ class Data(Record):
     rows: dict[str, int]
     columns: dict[str, str]
     skipped: int
+    turned_off: tuple[str, ...] = ()
+    """The roles that the user said no column has."""
 
     @property
     def splits(self) -> dict[str, Ref]:
@@ -79,6 +81,14 @@ class Arrival(Numbered):
     data: Data | None = None
     error: str | None = None
     """Why a watched file gave no data. Such an arrival is held when its turn comes."""
+    append: bool = False
+    """If so, `data` holds only its own rows. They are merged onto the version that is live when it is learned."""
+    relabel: Relabel | None = None
+    reason: str | None = None
+
+    @property
+    def is_edit(self) -> bool:
+        return self.append or self.relabel is not None
 
 
 class Training(Record):
@@ -117,6 +127,8 @@ class Step(Record):
     untuned_score: float | None
     rechecked: dict[str, float]
     """The earlier tasks that were run again."""
+    edit: Edit | None = None
+    """With one, `data` is the merged rows."""
 
 
 class Learned(Record):

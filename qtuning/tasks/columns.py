@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
 
 from qtuning.errors import DataError
-from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.options import ROLES, Inherited, ReadOptions
 
 
 def fold(name: str) -> str:
@@ -48,9 +50,21 @@ Roles = dict[str, str]
 """The column for each of `text`, `text_pair`, `label` and `target` that the table has."""
 
 
+def options_for(columns: Sequence[str], options: ReadOptions) -> ReadOptions:
+    """With the inherited columns filled in, if this table has them all. What the user names wins."""
+    if not isinstance(options, Inherited):
+        return options
+    named = {role for role in ROLES if getattr(options, role) is not None}
+    named |= {"label", "target"} if named & {"label", "target"} else set()
+    inherited: dict[str, Any] = {role: column for role, column in options.columns.items() if role not in named}
+    has_all = {fold(column) for column in inherited.values() if column} <= set(map(fold, columns))
+    return replace(options, **inherited) if has_all else options
+
+
 def roles_named(cells: Sequence[str], options: ReadOptions) -> int:
     """How much a row looks like a header: 0 if it names no text, 1 if only that, 2 with a label or a target."""
     names = {fold(cell) for cell in cells if len(cell) < 1000}
+    options = options_for(list(names), options)
     if not names & ({fold(options.text)} if options.text else _INPUTS):
         return 0
     chosen = options.label or options.target

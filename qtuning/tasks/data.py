@@ -9,6 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qtuning.records import TaskKind
+from qtuning.tasks.kinds import KINDS
+
+SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,24 @@ class TaskData:
     test: pa.Table
     columns: Mapping[str, str] = field(default_factory=dict)
     """The source's column for each role."""
+    turned_off: tuple[str, ...] = ()
+    """The roles that the user said no column has."""
     skipped: int = 0
     origin: str = ""
     revision: str | None = None
     """The commit of a Hub dataset, or the version of an S3 object."""
     notes: tuple[str, ...] = ()
     """What the reader decided or left out, for the user to confirm. They may quote rows."""
+
+    @property
+    def labels(self) -> list[str]:
+        """Those of the training rows, sorted."""
+        kind = KINDS[self.kind]
+        return sorted(self.train[kind.truth].unique().to_pylist()) if kind.has_labels else []
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {split: len(table) for split, table in self.splits.items()}
 
     @property
     def splits(self) -> dict[str, pa.Table]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
-from qtuning.tasks.columns import ROW_IDS, Roles, choose_roles, fold, passed_over, unclear
+from qtuning.tasks.columns import ROW_IDS, Roles, choose_roles, fold, options_for, passed_over, unclear
 from qtuning.tasks.kinds import kind_of
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import HEAD_ROWS, Fault, Sheet, is_blank, spell
@@ -51,6 +51,7 @@ def require_columns(sheet: Sheet) -> None:
 
 def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
     require_columns(sheet)
+    options = options_for(sheet.columns, options)
     return without_empty_pair(sheet, choose_roles(sheet.name, sheet.columns, options), options)
 
 
@@ -64,6 +65,7 @@ def without_empty_pair(sheet: Sheet, roles: Roles, options: ReadOptions) -> Role
 
 
 def read_examples(sheet: Sheet, roles: Roles, options: ReadOptions, tally: Tally) -> Iterator[dict[str, str]]:
+    options = options_for(sheet.columns, options)
     tally.remarks += sheet.notes
     if unused := passed_over(sheet.columns, roles):
         tally.remarks.append(f"Columns that were not read: {', '.join(map(repr, unused))}.")
@@ -86,6 +88,10 @@ def read_examples(sheet: Sheet, roles: Roles, options: ReadOptions, tally: Tally
                 tally.first_skipped.append(f"{sheet.name}, {sheet.unit} {number} ({example.cause})")
         else:
             raise DataError(sheet.explain(number, example))
+
+
+def plain_label(typed: str) -> str:
+    return unicodedata.normalize("NFC", typed.strip())
 
 
 def field_text(value: Any, role: str) -> str | Fault:
@@ -121,7 +127,7 @@ def _example(row: dict[str, Any], roles: Roles, sheet: Sheet, tally: Tally) -> d
         return Fault("it repeats the header", "Delete it")
     if "label" in example:
         typed = example["label"]
-        example["label"] = unicodedata.normalize("NFC", typed.strip())
+        example["label"] = plain_label(typed)
         if example["label"] != typed and len(tally.respelled) < 3:
             tally.respelled[typed] = example["label"]
     return example

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from qtuning.errors import DataError
-from qtuning.tasks.columns import Roles, choose_inputs
+from qtuning.tasks.columns import Roles, choose_inputs, options_for
 from qtuning.tasks.examples import field_text, require_columns, without_empty_pair
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet, spell
@@ -31,8 +31,9 @@ class InputBatch:
 def read_inputs(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[InputBatch]:
     """Reads a file, or the test split of a source that has one. A bad row that is skipped gets no text."""
     with open_source(source, options) as opened:
-        sheets = [_with_class_names(sheet) for sheet in opened.splits.get("test", opened.splits["train"])]
+        sheets = [_with_class_names(sheet) for sheet in opened.splits.get("test") or opened.train]
         require_columns(sheets[0])
+        options = options_for(sheets[0].columns, options)
         roles = without_empty_pair(sheets[0], choose_inputs(sheets[0].name, sheets[0].columns, options), options)
         schema = sheets[0].schema if len(sheets) == 1 and sheets[0].schema else _survey(sheets)
         items = (item for sheet in sheets for item in _items(sheet, roles, options))

@@ -1,6 +1,7 @@
 """What the user says about how to read a table."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -14,4 +15,12 @@ class ReadOptions:
     skip_bad_rows: bool = False
 
 
+@dataclass(frozen=True)
+class Inherited(ReadOptions):
+    """For more rows of a known task. A table that has the task's own columns is read by those."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+
+ROLES = ("text", "text_pair", "label", "target")
 DEFAULT_OPTIONS = ReadOptions()

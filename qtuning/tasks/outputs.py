@@ -1,4 +1,4 @@
-"""Writes answers beside the rows that they answer."""
+"""Writes rows to a file: answers beside the rows that they answer, or a task's own."""
 
 import csv
 import json
@@ -18,44 +18,62 @@ import pyarrow.parquet as pq
 from qtuning.errors import InputError
 from qtuning.tasks.columns import fold
 from qtuning.tasks.examples import UNDECODED
+from qtuning.tasks.guards import escaped, guarded
 from qtuning.tasks.inputs import InputBatch
 from qtuning.tasks.sheet import spell
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 _ROW_GROUP_ROWS = 16_384
 
 
 @dataclass(frozen=True)
-class _Answered:
+class _Part:
     rows: list[dict[str, Any]]
     schema: pa.Schema
-    batch: InputBatch
+    texts: list[str]
+    spread: bool = False
+    """Whether cells have a column for each of the `probabilities`."""
+    round_trip: bool = False
+    """Whether `add --append` must read back exactly what was written."""
+
+
+def write_rows(path: Path | str | None, tables: Iterable[pa.Table]) -> None:
+    """Tables of strings, with a `text`. There is at least one, and all have the same columns."""
+    size = _ROW_GROUP_ROWS
+    parts = (table.slice(start, size) for table in tables for start in range(0, len(table) or 1, size))
+    _write(path, (_Part(part.to_pylist(), part.schema, part["text"].to_pylist(), round_trip=True) for part in parts))
 
 
 def write_answers(path: Path | str | None, batches: Iterable[tuple[InputBatch, Sequence[Mapping[str, Any]]]]) -> None:
+    _write(path, (_join(batch, answers) for batch, answers in batches))
+
+
+def require_writable(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS or path.is_dir():
+        raise InputError(f"Cannot write rows to {path}. Give a file name that ends in {', '.join(_WRITERS)}.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write rows to {path}: there is no such folder. Create it, or choose another.")
+
+
+def _write(path: Path | str | None, parts: Iterator[_Part]) -> None:
     """The extension decides the format, and no path means JSON Lines on stdout. A file appears only when whole."""
-    answered = (_join(batch, answers) for batch, answers in batches)
     if path is None:
-        _write_lines(sys.stdout, answered)
+        _write_lines(sys.stdout, parts)
         return
-    path = Path(path)
-    write = _WRITERS.get(path.suffix.lower())
-    if write is None or path.is_dir():
-        raise InputError(f"Cannot write answers to {path}. Give a file name that ends in {', '.join(_WRITERS)}.")
+    require_writable(path := Path(path).expanduser())
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         draft.touch()
     except OSError as error:
-        raise InputError(f"Cannot write answers to {path}: {error.strerror}. Choose another folder.") from error
+        raise InputError(f"Cannot write rows to {path}: {error.strerror}. Choose another folder.") from error
     try:
-        write(draft, answered)
+        _WRITERS[path.suffix.lower()](draft, parts)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _join(batch: InputBatch, answers: Sequence[Mapping[str, Any]]) -> _Answered:
+def _join(batch: InputBatch, answers: Sequence[Mapping[str, Any]]) -> _Part:
     """An input column with an answer's name, in any case, gets `input_` in front of it."""
     names: dict[str, str] = {}
     for column in batch.schema.names:
@@ -75,48 +93,56 @@ def _join(batch: InputBatch, answers: Sequence[Mapping[str, Any]]) -> _Answered:
     for key, value in answers[0].items():
         kind = pa.struct((label, pa.float64()) for label in value) if isinstance(value, dict) else pa.string()
         fields.append(pa.field(key, kind))
-    return _Answered(rows, pa.schema(fields), batch)
+    return _Part(rows, pa.schema(fields), batch.texts, "probabilities" in answers[0])
 
 
-def _write_lines(file: TextIO, answered: Iterator[_Answered]) -> None:
-    escaped = not (file.encoding or "").lower().startswith("utf")
-    for part in answered:
+def _write_lines(file: TextIO, parts: Iterator[_Part]) -> None:
+    ascii_only = not (file.encoding or "").lower().startswith("utf")
+    for part in parts:
         for row in part.rows:
-            line = json.dumps(_finite(row), ensure_ascii=escaped, default=spell)
+            line = json.dumps(_finite(row), ensure_ascii=ascii_only, default=spell)
             file.write(_printable(line) + "\n")
         file.flush()
 
 
-def _write_jsonl(path: Path, answered: Iterator[_Answered]) -> None:
+def _write_jsonl(path: Path, parts: Iterator[_Part]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        _write_lines(file, answered)
+        _write_lines(file, parts)
 
 
-def _write_csv(path: Path, answered: Iterator[_Answered], *, delimiter: str) -> None:
+def _cells(parts: Iterator[_Part], guard: Callable[[str], str]) -> Iterator[list[Any]]:
+    """The header, and then each row."""
+    for index, part in enumerate(parts):
+        columns = [name for name in part.schema.names if not (part.spread and name == "probabilities")]
+        labels = [field.name for field in part.schema.field("probabilities").type] if part.spread else []
+        if index == 0:
+            yield [_printable(guard(name)) for name in (*columns, *(f"probabilities.{label}" for label in labels))]
+        for row, text in zip(part.rows, part.texts, strict=True):
+            cells = (_printable(spell(row.get(column))) for column in columns)
+            cells = (escaped(cell) if part.round_trip else cell for cell in cells)
+            shown = [cell if cell != text and _NEGATIVE_NUMBER.fullmatch(cell) else guard(cell) for cell in cells]
+            yield shown + [(row["probabilities"] or {}).get(label) for label in labels]
+
+
+def _write_csv(path: Path, parts: Iterator[_Part], *, delimiter: str) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter=delimiter)
-        for index, part in enumerate(answered):
-            spread = "probabilities" in part.schema.names[len(part.batch.schema) :]
-            columns = [name for name in part.schema.names if not (spread and name == "probabilities")]
-            labels = [field.name for field in part.schema.field("probabilities").type] if spread else []
-            if index == 0:
-                writer.writerow(map(_inert, columns + [f"probabilities.{label}" for label in labels]))
-            for row, text in zip(part.rows, part.batch.texts, strict=True):
-                cells = [spell(row.get(column)) for column in columns]
-                writer.writerow(
-                    [cell if cell != text and _NEGATIVE_NUMBER.fullmatch(cell) else _inert(cell) for cell in cells]
-                    + [(row["probabilities"] or {}).get(label) for label in labels]
-                )
+        csv.writer(file, delimiter=delimiter).writerows(_cells(parts, guarded))
 
 
-def _write_parquet(path: Path, answered: Iterator[_Answered]) -> None:
-    first = next(answered, None)
+def _write_workbook(path: Path, parts: Iterator[_Part]) -> None:
+    from qtuning.tasks.formats.workbook import write_workbook
+
+    write_workbook(path, _cells(parts, str))
+
+
+def _write_parquet(path: Path, parts: Iterator[_Part]) -> None:
+    first = next(parts, None)
     if first is None:
         pq.write_table(pa.table({}), path)
         return
     with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
         group = [_arrow(first)]
-        for part in answered:
+        for part in parts:
             if sum(map(len, group)) >= _ROW_GROUP_ROWS:
                 writer.write_table(pa.concat_tables(group))
                 group.clear()
@@ -124,7 +150,7 @@ def _write_parquet(path: Path, answered: Iterator[_Answered]) -> None:
         writer.write_table(pa.concat_tables(group))
 
 
-def _arrow(part: _Answered) -> pa.Table:
+def _arrow(part: _Part) -> pa.Table:
     columns = []
     for field in part.schema:
         values = [row.get(field.name) for row in part.rows]
@@ -132,11 +158,6 @@ def _arrow(part: _Answered) -> pa.Table:
             values = [None if value is None else _printable(spell(value)) for value in values]
         columns.append(pa.array(values, field.type))
     return pa.Table.from_arrays(columns, schema=part.schema)
-
-
-def _inert(cell: str) -> str:
-    """A spreadsheet shows a cell that starts with an apostrophe as text, and never runs it."""
-    return _printable("'" + cell if _FORMULA.match(cell) else cell)
 
 
 def _printable(text: str) -> str:
@@ -152,9 +173,10 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-_WRITERS: dict[str, Callable[[Path, Iterator[_Answered]], None]] = {
+_WRITERS: dict[str, Callable[[Path, Iterator[_Part]], None]] = {
     ".csv": partial(_write_csv, delimiter=","),
     ".tsv": partial(_write_csv, delimiter="\t"),
+    ".xlsx": _write_workbook,
     ".jsonl": _write_jsonl,
     ".parquet": _write_parquet,
 }

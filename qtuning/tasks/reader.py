@@ -1,6 +1,7 @@
 """Reads task data from any source. `check`, `add`, `evaluate` and `watch` all come through here."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -9,50 +10,56 @@ import pyarrow as pa
 from qtuning.errors import DataError
 from qtuning.tasks import limits
 from qtuning.tasks.columns import Roles
-from qtuning.tasks.data import TaskData
+from qtuning.tasks.data import SPLITS, TaskData
 from qtuning.tasks.examples import Tally, find_roles, read_examples
 from qtuning.tasks.kinds import kind_of
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
-from qtuning.tasks.sheet import Sheet, spell
+from qtuning.tasks.sheet import Sheet, Source, spell
 from qtuning.tasks.sources.locations import open_source
 from qtuning.tasks.splits import hold_out
 
 
 def read_task(source: Any, options: ReadOptions = DEFAULT_OPTIONS, *, seed: int = 0) -> TaskData:
     """`source` is a path, an `s3://` URL, a Hub id, a table in memory, or a mapping of splits to such tables."""
-    tally = Tally()
     with open_source(source, options) as opened:
-        roles = find_roles(opened.splits["train"][0], options)
-        train = _table(opened.splits["train"], roles, options, tally)
-        given = {}
-        for split in ("validation", "test"):
-            sheets = opened.splits.get(split, ())
-            if sheets and all(_is_unanswered(sheet, roles) for sheet in sheets):
-                tally.remarks.append(f"{sheets[0].name} has no {list(roles)[-1]}s, so it was left out.")
-            elif sheets:
-                given[split] = _table(sheets, roles, options, tally)
+        return with_test_rows(opened.name, read_splits(opened, find_roles(opened.train[0], options), options), seed)
 
-    kind = kind_of(roles)
-    labels = train[kind.truth].unique().to_pylist() if kind.has_labels else []
-    _refuse_one_label(opened.name, labels)
-    if "test" not in given:
-        train, given["test"] = hold_out(train, seed)
-        if not len(given["test"]):
-            raise DataError(
-                f"{opened.name} has too few rows to keep any for testing: that takes two different texts"
-                f"{' under one label' if labels else ''}. Add rows, or give a folder with train and test files."
-            )
+
+def read_splits(opened: Source, roles: Roles, options: ReadOptions) -> TaskData:
+    """As they are given: any of them may be empty."""
+    tally, kind = Tally(), kind_of(roles)
+    tables = dict.fromkeys(SPLITS, pa.schema((role, pa.string()) for role in roles).empty_table())
+    for split in filter(opened.splits.get, SPLITS):
+        sheets = opened.splits[split]
+        if split != "train" and all(_is_unanswered(sheet, roles) for sheet in sheets):
+            tally.remarks.append(f"{sheets[0].name} has no {kind.truth}s, so it was left out.")
+        else:
+            tables[split] = _table(sheets, roles, options, tally)
     return TaskData(
         kind=kind.name,
-        train=train,
-        validation=given.get("validation", train.schema.empty_table()),
-        test=given["test"],
         columns=roles,
         skipped=tally.skipped,
         origin=opened.origin,
         revision=opened.revision,
         notes=tuple(dict.fromkeys([*opened.notes, *tally.notes()])),
+        **tables,
     )
+
+
+def with_test_rows(name: str, data: TaskData, seed: int) -> TaskData:
+    """A first version. Where the user gave no test rows, some training rows become those."""
+    if not len(data.train):
+        raise DataError(f"{name} has no training rows, and a first version needs them. Add some.")
+    _refuse_one_label(name, data.labels)
+    if len(data.test):
+        return data
+    train, test = hold_out(data.train, seed)
+    if not len(test):
+        raise DataError(
+            f"{name} has too few rows to keep any for testing: that takes two different texts"
+            f"{' under one label' if data.labels else ''}. Add rows, or give a folder with train and test files."
+        )
+    return replace(data, train=train, test=test)
 
 
 def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[dict[str, str]]:
@@ -62,7 +69,7 @@ def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[d
     """
     labels: set[str] = set()
     with open_source(source, options) as opened:
-        sheets = opened.splits["train"]
+        sheets = opened.train
         for example in _examples(sheets, find_roles(sheets[0], options), options, Tally()):
             if "label" in example and len(labels) < 2:
                 labels.add(example["label"])
@@ -73,7 +80,7 @@ def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[d
 def read_labelled(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Table:
     """Rows to score a task on: all of a file, or the test split of a source that has one."""
     with open_source(source, options) as opened:
-        sheets = opened.splits.get("test", opened.splits["train"])
+        sheets = opened.splits.get("test") or opened.train
         return _table(sheets, find_roles(sheets[0], options), options, Tally())
 
 

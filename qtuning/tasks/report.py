@@ -68,12 +68,12 @@ def _label_warnings(splits: dict[str, SplitReport]) -> Iterator[str]:
     for label in sorted({label for split in splits.values() for label in split.labels}):
         spellings["".join(plain_form(label).replace("_", " ").split()).rstrip(".")].append(label)
     if alike := [" and ".join(map(repr, labels)) for labels in spellings.values() if len(labels) > 1]:
-        yield f"Labels differ only by case, spacing or a full stop, and count as different: {_some(alike)}."
+        yield f"Labels differ only by case, spacing or a full stop, and count as different: {some_of(alike)}."
     for name, split in splits.items():
         if unseen := [repr(label) for label in split.labels if label not in train]:
-            yield f"Labels in {name} are never seen in training, so their rows count as wrong: {_some(unseen)}."
+            yield f"Labels in {name} are never seen in training, so their rows count as wrong: {some_of(unseen)}."
     if untested := [repr(label) for label in train if label not in splits["test"].labels]:
-        yield f"Labels have no test row, so the score says nothing of them: {_some(untested)}."
+        yield f"Labels have no test row, so the score says nothing of them: {some_of(untested)}."
     most, least = max(train, key=train.__getitem__), min(train, key=train.__getitem__)
     if train[most] >= IMBALANCE * train[least]:
         yield f"Heavy imbalance: {most!r} has {train[most]:,} training rows and {least!r} has {train[least]:,}."
@@ -101,7 +101,7 @@ def _text_warnings(tables: dict[str, pa.Table]) -> Iterator[str]:
             )
 
 
-def _some(items: list[str]) -> str:
+def some_of(items: list[str]) -> str:
     return "; ".join(items[:5]) + (f"; and {len(items) - 5:,} more" if len(items) > 5 else "")
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from qtuning.errors import DataError
+
 HEAD_ROWS = 1000
 """How many rows are looked at to learn a table's shape."""
 
@@ -50,6 +52,8 @@ class Sheet:
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each `ClassLabel` column, the names that its numbers stand for."""
     notes: tuple[str, ...] = ()
+    from_cells: bool = False
+    """Whether a spreadsheet could have saved it."""
 
     def explain(self, number: int, fault: Fault) -> str:
         return f"{self.name}, {self.unit} {number}: {fault.cause}. {fault.remedy}, or pass --skip-bad-rows."
@@ -67,6 +71,12 @@ class Source:
     """Several sheets in a split are its shards, in order."""
     revision: str | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def train(self) -> Sequence[Sheet]:
+        if "train" not in self.splits:
+            raise DataError(f"{self.name} has no train file or split, only {' and '.join(self.splits)}. Add one.")
+        return self.splits["train"]
 
 
 def keyed_sheet(name: str, rows: Callable[[], Iterator[Row]], unit: str, notes: tuple[str, ...] = ()) -> Sheet:

@@ -29,10 +29,15 @@ def split_named(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
+def split_called(stem: str) -> str | None:
+    """The split that has this very name."""
+    return _SPLITS.get(stem.lower())
+
+
 def choose_splits(name: str, keys: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
     """Which of a dataset's own splits serves as each of ours, with a note on the rest."""
     chosen = {_SPLITS[key.lower()]: key for key in keys if key.lower() in _SPLITS}
-    if "train" not in chosen:
+    if not chosen:
         raise DataError(f"{name} has no train split, only {', '.join(keys) or 'nothing'}. Pass one table, or add it.")
     others = [key for key in keys if key not in chosen.values()]
     return chosen, (f"{name}: splits that were left out: {', '.join(others)}.",) if others else ()

@@ -9,13 +9,17 @@ from tests.streams import cli
 def test_the_demo_learns_the_samples_and_forgets_nothing(tmp_path):
     run = cli("demo", tmp_path / "demo")
     assert run.code == 0, run.err
-    assert re.search(r"card_issues( +\d\.\d{3}){6}\n", run.out) and "lost or stolen" in run.out
-    assert [line.startswith("revision") for line in run.err.splitlines()] == [True] * 6
-    assert run.err.count("De-Q") == 3
+    assert re.search(r"card_issues( +\d\.\d{3}){7}\n", run.out) and "lost or stolen" in run.out
+    assert sum(line.startswith("revision") for line in run.err.splitlines()) == 8
+    assert run.err.count("De-Q") == 5
 
     stream = Stream(tmp_path / "demo")
     evaluation = stream.evaluate()
     assert len(evaluation.tasks) == 6 and evaluation.average >= 0.95 and evaluation.backward_transfer == 0
     texts = ["My card has still not come", "how do I activate it"]
     assert stream.predict("card_issues", texts) == stream.predict("card_issues", texts, at=1)
-    assert len({entry.flow_run for entry in stream.log() if entry.kind == "learn"} - {None}) == 1
+    assert len({entry.flow_run for entry in stream.log() if entry.kind == "learn"} - {None}) == 2
+
+    planted, mended = (stream.show(number).steps[0].edit.changes.corrected for number in (7, 8))
+    compared = stream.diff(7, 8).compared["payment_disputes"]
+    assert mended >= 0.7 * planted and compared.after > compared.before and " fixed" in run.out

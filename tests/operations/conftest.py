@@ -12,7 +12,8 @@ def remembered(function):
     """Training is a pure function, and these tests ask for the same few results hundreds of times."""
 
     def call(backbone, *arguments, **options):
-        key = (function, backbone.pin, *(str(a.to_pydict()) if isinstance(a, pa.Table) else a for a in arguments))
+        given = (str(one.to_pydict()) if isinstance(one, pa.Table) else one for one in arguments)
+        key = (function, backbone.pin, (edit := options.get("edit")) and edit.changes, *given)
         if key not in RESULTS:
             RESULTS[key] = function(backbone, *arguments, **options)
         return RESULTS[key]

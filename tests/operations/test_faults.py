@@ -52,7 +52,9 @@ def die_at(monkeypatch, fatal):
 
 WORK = {
     "ingest": drain,
+    "ingest of an append": drain,
     "add": lambda stream: stream.add("c", rows(3)),
+    "append": lambda stream: stream.add("a", rows(3)["train"], append=True),
     "rollback": lambda stream: stream.rollback(1),
     "forget": lambda stream: "a" in stream.status().tasks and stream.forget("a"),
 }
@@ -63,6 +65,8 @@ def test_death_at_any_store_operation_loses_nothing(stream, tmp_path, command):
     teach(stream, "a", "b")
     if command == "ingest":
         stream.add("c", rows(3))
+    if command == "ingest of an append":
+        stream.add("a", rows(3)["train"], append=True)
     engine = stream._workspace.engine(stream._workspace.head())
 
     def copy(name):

@@ -109,7 +109,7 @@ def test_answers_stream_and_a_late_fault_leaves_the_old_output(write, output):
     assert set(output.parent.iterdir()) == {source, output}
 
 
-@pytest.mark.parametrize("name", ["answers.xlsx", "missing/answers.csv"])
+@pytest.mark.parametrize("name", ["answers.xls", "missing/answers.csv"])
 def test_an_impossible_output_is_refused_before_any_answer(write, tmp_path, name):
-    with pytest.raises(InputError, match="Cannot write answers"):
+    with pytest.raises(InputError, match="Cannot write rows"):
         predict(write(CSV), tmp_path / name, pytest.fail)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from qtuning.errors import InputError
-from qtuning.operations.scores import average, backward_transfer, forward_transfer
+from qtuning.operations.scores import average, backward_transfer, breakdown, forward_transfer
 from qtuning.results import Evaluation, TaskEvaluation
 from qtuning.store.revision import Revision
 from qtuning.tasks.data import from_parquet
@@ -28,6 +28,9 @@ def evaluate(workspace: Workspace, revision: Revision, name: str | None, rows: A
         average=average(now.values()),
         backward_transfer=None if fresh else backward_transfer(then, now),
         forward_transfer=None if fresh else forward_transfer(then, untuned),
-        tasks={task.task: TaskEvaluation(**dict(scores), learned_score=task.score) for task, scores in scored},
+        tasks={
+            task.task: TaskEvaluation(**dict(scores), **dict(breakdown(scores)), learned_score=task.score)
+            for task, scores in scored
+        },
         warnings=tuple(f"{task.task}: {few}" for task, scores in scored if (few := few_rows_warning(scores.rows))),
     )

@@ -8,7 +8,7 @@ from qtuning.errors import InputError
 from qtuning.lineage.view import step_id
 from qtuning.operations.commits import Proposal, commit
 from qtuning.operations.inbox import pending
-from qtuning.operations.scores import average, logged_scores
+from qtuning.operations.scores import average, breakdown, logged_scores
 from qtuning.results import Change, LogEntry, Provenance, QueueStatus, Shown, Status
 from qtuning.settings.keys import flatten
 from qtuning.settings.recipes import NEWEST
@@ -113,6 +113,8 @@ def provenance(ref: Ref, step: Step) -> Provenance:
         data={split: part.sha256 for split, part in step.data.splits.items()},
         rows=step.data.rows,
         skipped=step.data.skipped,
+        edit=step.edit,
+        **dict(breakdown(step.scores)),
         settings=flatten(training.settings),
         training=training.report,
         snapshot=training.snapshot.sha256,

@@ -8,7 +8,7 @@ import torch
 
 from qtuning.errors import InputError, NotFoundError
 from qtuning.inference.answerer import Answerer
-from qtuning.lineage.view import DATA, STEPS, step_id
+from qtuning.lineage.view import DATA, STEPS, data_id, step_id
 from qtuning.operations.ingest.stages import metrics_file, versions
 from qtuning.operations.ingest.trainer import Trained, make_room, train
 from qtuning.records import Scores
@@ -39,7 +39,7 @@ def replay_stage(workspace: Workspace, name: str) -> None:
     steps = workspace.root / STEPS
     step = parse(Step, json.loads(read(steps / name / "step.json")), name)
     before = read(steps / step_id(step.parent) / "memory.safetensors")
-    data = workspace.root / DATA / str(step.arrival)
+    data = workspace.root / DATA / str(data_id(step))
     trained, scores = _train_again(workspace, step, before, lambda split: read(data / f"{split}.parquet"))
     write_whole(steps / name / "snapshot.safetensors", trained.snapshot)
     write_whole(steps / name / "memory.safetensors", trained.memory)
@@ -73,7 +73,7 @@ def _train_again(
     torch.set_num_threads(step.training.report.threads)
     try:
         memory, _ = make_room(before or None, settings)
-        trained = train(backbone, memory, step.task, step.data.kind, rows, validation, settings)
+        trained = train(backbone, memory, step.task, step.data.kind, rows, validation, settings, edit=step.edit)
         return trained, Answerer(backbone, trained.snapshot).score(test)
     finally:
         torch.set_num_threads(threads)

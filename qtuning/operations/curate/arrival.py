@@ -1,79 +1,97 @@
-"""Reads and checks a task. `add` also stores its rows and puts it in the inbox."""
+"""What puts an arrival in the inbox: a whole version of a task, rows to append, or a relabel."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import Any
 
-from qtuning.errors import ModelError
-from qtuning.models.compatibility import check_kind, count_cut
-from qtuning.models.pins import DEFAULT_MODEL, pin_model
+from qtuning.errors import DamagedStoreError, DataError
+from qtuning.operations.commits import check_reason
 from qtuning.operations.configuration import settings_with
-from qtuning.operations.inbox import is_pending, submit
+from qtuning.operations.curate.submission import Request, submit_version
+from qtuning.operations.inbox import read_pending
+from qtuning.operations.versions import Version, edited, expected_version, version_after
+from qtuning.records import Relabel
 from qtuning.results import Added
-from qtuning.settings import Settings
 from qtuning.settings.keys import flatten, require_scope
 from qtuning.settings.scope import Scope
-from qtuning.store.encoding import canonical, sha256
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Arrival, Data, Origin, State
-from qtuning.tasks.data import digest, to_parquet
+from qtuning.tasks.additions import read_additions
+from qtuning.tasks.data import TaskData
+from qtuning.tasks.examples import field_text, plain_label
+from qtuning.tasks.merge import losses, require_label
 from qtuning.tasks.names import check_name
-from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.options import ROLES, Inherited, ReadOptions
 from qtuning.tasks.reader import read_task
-from qtuning.tasks.report import TaskReport, check_task
+from qtuning.tasks.sheet import Fault
 from qtuning.workspace.workspace import Workspace
 
 
-def add(
-    workspace: Workspace,
-    name: str,
-    source: Any,
-    options: ReadOptions,
-    changes: Mapping[str, Any],
-    *,
-    origin: Origin | None = None,
-    revive: bool = True,
-) -> Added:
-    """`revive` takes the same data again if it was discarded or forgotten: a person means it, a watcher does not."""
+def add(workspace: Workspace, name: str, source: Any, options: ReadOptions, request: Request) -> Added:
+    """A version that replaces the whole task."""
+    head, own = _begin(workspace, name, request)
+    old = None
+    with suppress(DamagedStoreError):  # A version whose rows are damaged can still be replaced.
+        old = expected_version(workspace.store, head, name)
+    if request.dropped and (last := old or _held_version(workspace, head, name)):
+        options, own = inheriting(options, last.rows), last.settings | own
+    rows = _with_choices(read_task(source, options, seed=settings_with(head, own).seed), options)
+    if old and (lost := losses(old.rows, rows)):
+        advice = f"put append = true, which is --append, in {name}.toml" if request.dropped else "pass --append"
+        note = f"This replaces all of {name}, which loses {' and '.join(lost)}. To add or correct rows, {advice}."
+        rows = replace(rows, notes=(*rows.notes, note))
+    return submit_version(workspace, head, name, Version(0, rows, own), rows, own, request)
+
+
+def append(workspace: Workspace, name: str, source: Any, options: ReadOptions, request: Request) -> Added:
+    head, own = _begin(workspace, name, request)
+    base = expected_version(workspace.store, head, name)
+    options = inheriting(options, base.rows) if base else options
+    rows, unlabelled = read_additions(source, options, base.rows if base else None)
+    rows = _with_choices(rows, options)
+    version = edited(head, base, 0, rows, own)
+    if base is None:
+        note = f"{name} has no version to append to, so these rows will be the whole task."
+        version = replace(version, rows=replace(version.rows, notes=(*rows.notes, note)))
+    return submit_version(workspace, head, name, version, rows, own, request, base, unlabelled)
+
+
+def relabel(workspace: Workspace, name: str, old: str, new: str | None, request: Request) -> Added:
+    head, own = _begin(workspace, name, request)
+    if (base := expected_version(workspace.store, head, name)) is None:
+        raise head.no_task(name)
+    if new is not None and (isinstance(fault := field_text(new, "label"), Fault) or not new.strip()):
+        cause = fault.cause if isinstance(fault, Fault) else "the label is empty"
+        raise DataError(f"{new[:60]!r} cannot be a label: {cause}. Give another, or --drop.")
+    edit = Relabel(old=plain_label(old), new=new and plain_label(new))
+    require_label(name, base.rows, edit.old)
+    return submit_version(workspace, head, name, edited(head, base, 0, edit, own), edit, own, request, base)
+
+
+def inheriting(options: ReadOptions, rows: TaskData, roles: Collection[str] = ROLES) -> ReadOptions:
+    columns = dict.fromkeys(rows.turned_off, "") | dict(rows.columns)
+    return Inherited(**asdict(options), columns={role: name for role, name in columns.items() if role in roles})
+
+
+def _with_choices(rows: TaskData, options: ReadOptions) -> TaskData:
+    inherited = options.columns if isinstance(options, Inherited) else {}
+    off = (role for role in ROLES if role not in rows.columns and "" in (getattr(options, role), inherited.get(role)))
+    return replace(rows, turned_off=tuple(off))
+
+
+def _begin(workspace: Workspace, name: str, request: Request) -> tuple[Revision, dict[str, Any]]:
+    """The head, and the arrival's own settings as they are stored."""
     check_name(name)
-    require_scope(changes, (Scope.TASK,))
+    check_reason(request.reason)
+    require_scope(request.settings, (Scope.TASK,))
     head = workspace.head()
-    settings = settings_with(head, changes)
-    own_settings = {key: value for key, value in flatten(settings).items() if key in changes}
-    task = read_task(source, options, seed=settings.seed)
-    check_kind(head.state.model, task.kind)
-    warnings = check_task(task, partial(count_cut, head.state.model, settings)).warnings
-    rows = {split: len(table) for split, table in task.splits.items()}
-    stored = {split: workspace.store.objects.put(to_parquet(table)) for split, table in task.splits.items()}
-    content = sha256(canonical([digest(task), own_settings]))
-
-    def is_repeat(head: Revision, latest: Arrival) -> bool:
-        key = str(latest.number)
-        kept = is_pending(head, latest.number) or key in head.learned or key in head.held
-        return latest.digest == content and (kept or not revive)
-
-    arrival, queued = submit(
-        workspace,
-        name,
-        is_repeat=is_repeat,
-        digest=content,
-        origin=origin or Origin(location=task.origin, revision=task.revision),
-        settings=own_settings,
-        data=Data(kind=task.kind, rows=rows, columns=dict(task.columns), skipped=task.skipped, **stored),
-    )
-    if str(arrival.number) in head.held:
-        warnings += (f"The same data is held. `qtuning retry {name}` puts it back in line.",)
-    return Added(task=name, arrival=arrival.number, queued=queued, rows=rows, warnings=warnings)
+    return head, {k: v for k, v in flatten(settings_with(head, request.settings)).items() if k in request.settings}
 
 
-def check(state: State | None, source: Any, options: ReadOptions) -> TaskReport:
-    """With a stream's model and settings, or else the defaults. A model's objection is only a warning here."""
-    settings = state.settings if state else Settings()
-    task = read_task(source, options, seed=settings.seed)
-    try:
-        if state:
-            check_kind(state.model, task.kind)
-        return check_task(task, partial(count_cut, state.model if state else pin_model(DEFAULT_MODEL), settings))
-    except ModelError as error:
-        report = check_task(task)
-        return report.model_copy(update={"warnings": (*report.warnings, f"Text lengths were not checked. {error}")})
+def _held_version(workspace: Workspace, head: Revision, name: str) -> Version | None:
+    """The latest one. A task whose first version is held still has its gate and its columns."""
+    for number in sorted((held.arrival for held in head.held.values() if held.task == name), reverse=True):
+        if arrival := read_pending(workspace.store, number).arrival:
+            with suppress(DataError, DamagedStoreError):
+                return version_after(head, None, arrival)
+    return None

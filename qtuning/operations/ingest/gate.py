@@ -1,27 +1,40 @@
 """The optional checks that a trained prompt must pass before it is published."""
 
-from qtuning.errors import InputError, TrainingError
+from qtuning.errors import DataError, TrainingError
+from qtuning.operations.comparison import Side, VersionPair
 from qtuning.operations.ingest.job import Job
-from qtuning.operations.ingest.stages import rescore
-from qtuning.records import Scores
+from qtuning.operations.versions import load_rows, rows_of
+from qtuning.store.schema import Step
 from qtuning.workspace.workspace import Workspace
 
 
-def check_gate(workspace: Workspace, job: Job, scores: Scores) -> None:
-    gate, old, score = job.settings.gate, job.revision.tasks.get(job.task), scores.score
+def check_gate(workspace: Workspace, job: Job, step: Step) -> None:
+    gate, head, score = job.settings.gate, job.revision, step.scores.score
     if gate.min_score is not None and score < gate.min_score:
         raise TrainingError(f"It scored {score:.3f}, below gate.min_score={gate.min_score}.")
-    if gate.max_drop is None or old is None:
+    if gate.max_drop is None or job.task not in head.tasks:
         return
-    workspace.engine(job.revision)  # A model that does not load is not this arrival's fault.
+    old = Side(workspace.answerer(head, head.tasks[job.task].snapshot), rows_of(head, job.task))
+    new = Side(workspace.answerer(head, step.training.snapshot), load_rows(head.objects, step.data))
     try:
-        before = rescore(workspace, job.revision, old.snapshot, job.data.test).metrics.get(scores.metric)
-    except InputError as error:
-        raise TrainingError(f"gate.max_drop needs the old version's score on the new test rows: {error}") from error
-    if before is None:
-        raise TrainingError(f"gate.max_drop cannot compare the versions: the old one's kind has no {scores.metric}.")
-    if round(before - score, 9) > gate.max_drop:
-        raise TrainingError(
-            f"It scored {score:.3f} where the old version scores {before:.3f} on the same rows, "
-            f"a loss above gate.max_drop={gate.max_drop}."
-        )
+        pair = VersionPair(old, new, step.scores.metric)
+    except DataError as error:
+        raise TrainingError(f"gate.max_drop cannot compare the versions. {error}") from error
+    # A relabel's test rows are the old ones, less any that it was told to drop.
+    tables = {"new": pair.rows(of_before=False, of_after=True)}
+    tables |= {"old": pair.rows(of_before=not job.arrival.relabel, of_after=False)}
+    if not any(map(len, tables.values())):
+        tables = {"new": new.rows.test}
+    elif tables["old"].equals(tables["new"]):
+        del tables["old"]
+    for which, table in tables.items():
+        found = pair.compare(table)
+        if (
+            found.before is not None
+            and found.after is not None
+            and round(found.before - found.after, 9) > gate.max_drop
+        ):
+            raise TrainingError(
+                f"It scored {found.after:.3f} where the old version scores {found.before:.3f}, on {found.rows} of the "
+                f"{which} version's test rows: a loss above gate.max_drop={gate.max_drop}."
+            )

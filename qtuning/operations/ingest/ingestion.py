@@ -8,7 +8,7 @@ from qtuning.operations.inbox import Pending, pending
 from qtuning.operations.ingest.attempts import FileMarks, Marks, attempt
 from qtuning.operations.ingest.gate import check_gate
 from qtuning.operations.ingest.job import Job
-from qtuning.operations.ingest.outcomes import hold, publish
+from qtuning.operations.ingest.outcomes import hold, publish, skip
 from qtuning.operations.ingest.stages import Stages
 from qtuning.results import Outcome
 from qtuning.store.revision import Revision
@@ -42,19 +42,21 @@ class Ingestion(Stages):
     def hold(self, head: Revision, item: Pending, reason: str) -> Outcome | None:
         return hold(self.workspace, head, item, reason, self.flow_run)
 
+    def skip(self, head: Revision, item: Pending) -> Outcome | None:
+        return skip(self.workspace, head, item, self.flow_run)
+
     def _process(self, head: Revision, item: Pending) -> Outcome | None:
         """What is the arrival's fault holds it. Any other error ends the run and leaves it waiting."""
         try:
             if item.arrival is None:
                 raise DataError("Its record in the inbox is damaged. Run `qtuning verify`.")
-            job = Job.on(head, item.arrival)
             with attempt(self.marks, str(item.number)):
-                training = self.learn(job)
-                step = self.evaluate(job, training, self.recheck(job, due_for_check(job)))
-                check_gate(self.workspace, job, step.scores)
+                if job := self.job(head, item.arrival):
+                    step = self.evaluate(job, self.learn(job), self.recheck(job, due_for_check(job)))
+                    check_gate(self.workspace, job, step)
         except (DataError, TrainingError) as error:
             return self.hold(head, item, str(error))
-        return self.publish(job, step)
+        return self.publish(job, step) if job else self.skip(head, item)
 
 
 def due_for_check(job: Job) -> list[Learned]:

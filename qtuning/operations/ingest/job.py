@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from qtuning.errors import DataError, NewerFormatError, SettingError
-from qtuning.models.compatibility import resolve_settings
+from qtuning.errors import DataError
+from qtuning.operations.configuration import arrival_settings
+from qtuning.records import Edit
 from qtuning.settings import Settings
-from qtuning.settings.keys import changed
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival, Data, Learned, Step
@@ -24,22 +24,16 @@ class Job:
     parent: Ref | None
     position: int
     before: Ref | None
+    edit: Edit | None = None
 
     @classmethod
-    def on(cls, revision: Revision, arrival: Arrival) -> "Job":
-        """Learns the arrival on top of the revision."""
-        if arrival.data is None:
+    def on(cls, revision: Revision, arrival: Arrival, merged: tuple[Data, Edit] | None = None) -> "Job":
+        """Learns the arrival on top of the revision. An append or a relabel comes with its `merged` rows."""
+        data, edit = merged or (arrival.data, None)
+        if data is None:
             raise DataError(arrival.error)
-        try:
-            asked = changed(revision.state.settings, arrival.settings)
-        except SettingError as error:  # The release that added it knew them, so it is not the arrival's fault.
-            raise NewerFormatError(f"Arrival {arrival.number} is from a later release. Upgrade qtuning.") from error
-        try:
-            settings = resolve_settings(revision.state.model, asked)
-        except SettingError as error:
-            raise DataError(f"Its settings do not fit the stream's: {error}") from error
-        state = revision.state
-        return cls(revision, arrival, arrival.data, settings, state.tip, state.position + 1, state.memory)
+        settings, state = arrival_settings(revision, arrival.number, (edit or arrival).settings), revision.state
+        return cls(revision, arrival, data, settings, state.tip, state.position + 1, state.memory, edit)
 
     @property
     def task(self) -> str:

@@ -14,11 +14,12 @@ from qtuning.lineage.pull import pull
 from qtuning.operations.commits import actor
 from qtuning.operations.ingest.job import Job, Progress
 from qtuning.operations.ingest.trainer import make_room, train, untuned_score
-from qtuning.records import Eviction, Scores
+from qtuning.operations.versions import changes_nothing, live_version, store_rows, version_after
+from qtuning.records import Edit, Eviction, Scores
 from qtuning.store.encoding import canonical
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Learned, Step, Training
+from qtuning.store.schema import Arrival, Data, Learned, Step, Training
 from qtuning.tasks.data import from_parquet
 from qtuning.workspace.workspace import Workspace
 
@@ -31,6 +32,23 @@ class Stages:
         self.objects = workspace.store.objects
         self.progress = progress
         self.flow_run = flow_run
+
+    def job(self, head: Revision, arrival: Arrival) -> Job | None:
+        """None for an append or a relabel that changes nothing."""
+        if not arrival.is_edit:
+            return Job.on(head, arrival)
+        merged = self.merge(head, arrival)
+        return merged and Job.on(head, arrival, merged)
+
+    def merge(self, head: Revision, arrival: Arrival) -> tuple[Data, Edit] | None:
+        try:
+            base = live_version(self.workspace.store, head, arrival.task)
+            version = version_after(head, base, arrival)
+        except DamagedStoreError as error:
+            raise DataError(str(error)) from error
+        if version.edit is None or changes_nothing(base, version):
+            return None
+        return store_rows(self.objects, version.rows), version.edit
 
     def learn(self, job: Job) -> Training:
         """All that wants a GPU."""
@@ -61,6 +79,7 @@ class Stages:
             tables["train"],
             tables["validation"],
             job.settings,
+            edit=job.edit,
             progress=partial(self.progress, job.task) if self.progress else None,
         )
         return Training(
@@ -100,6 +119,7 @@ class Stages:
                 self.workspace.engine(job.revision).backbone, job.data.kind, rows, test, job.settings
             ),
             rechecked=rechecked,
+            edit=job.edit,
         )
 
 

@@ -25,7 +25,7 @@ from qtuning.learning.starts import Starts
 from qtuning.models.compatibility import resolve_settings
 from qtuning.operations.ingest.builders import first_memory, new_composer, rates_for, updates_for
 from qtuning.readouts.readout import new_readout
-from qtuning.records import Eviction, TaskKind, TrainingReport
+from qtuning.records import Edit, Eviction, TaskKind, TrainingReport
 from qtuning.settings.method import MethodSettings
 from qtuning.settings.recipes import RECIPES
 
@@ -61,9 +61,14 @@ def train(
     validation: pa.Table,
     settings: MethodSettings,
     *,
+    edit: Edit | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Trained:
-    """`memory` comes from `make_room`. The same inputs give the same bytes on the same machine and threads."""
+    """`memory` comes from `make_room`. The same inputs give the same bytes on the same machine and threads.
+
+    After an `edit` that takes rows back, nothing that the task's old prompt learned is a start or a teacher.
+    """
+    anew = edit is not None and edit.changes.takes_back
     settings, recipe = resolve_settings(backbone.pin, settings), RECIPES[settings.recipe]
     started, device, batch_size = time.perf_counter(), backbone.device, settings.train.batch_size
     if device.type == "cuda":
@@ -76,10 +81,12 @@ def train(
         key = readout.key(sampler.pool) if settings.prompt.warm_start else None
         starts, start = before.starts or Starts(composer.own_parts()), None
         if key is not None:
-            start = starts.nearest(key := key.cpu(), recipe.starts.like)
+            key, starts = key.cpu(), starts.without(name) if anew else starts
+            start = None if anew else starts.nearest(key, recipe.starts.like)
             composer.start_from(start.parts if start else starts.origin)
         retention = None
-        if before.evictions and before.previous is not None and len(before.prefix) and settings.retention.weight:
+        retains = before.evictions and len(before.prefix) and settings.retention.weight and not anew
+        if retains and before.previous is not None:
             weight = settings.retention.weight * recipe.retention_period
             retention = Retention(readout, before.previous.to(device), sampler.pool, weight)
         updates = fit(

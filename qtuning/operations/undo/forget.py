@@ -90,7 +90,7 @@ class Forget:
             if arrival.hash != first.arrival_hash:
                 raise DamagedStoreError(f"Arrival {old.arrival} is not the one that was learned. Run `qtuning verify`.")
             position, before = (previous.position + 1, previous.training.memory) if previous else (1, None)
-            job = Job(head, arrival, first.data, first.training.settings, parent, position, before)
+            job = Job(head, arrival, first.data, first.training.settings, parent, position, before, first.edit)
             stages = Stages(self.workspace, self.progress)
             step = stages.evaluate(job, stages.learn(job), {})
             self._trained[parent, old.arrival] = head.objects.save(step), step

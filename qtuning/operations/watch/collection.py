@@ -2,6 +2,8 @@
 
 import hashlib
 import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import sleep
@@ -10,13 +12,13 @@ from qtuning.errors import DataError, InputError, ModelError, TrainingError
 from qtuning.operations.inbox import submit
 from qtuning.operations.ingest.attempts import Marks, attempt
 from qtuning.operations.watch.drops import Drop, as_text, find_drops
+from qtuning.operations.watch.instructions import Instructions, read_instructions
 from qtuning.operations.watch.seen import SeenRecords, Sighting
-from qtuning.operations.watch.source import ChangedError, Source, SourceError
+from qtuning.operations.watch.source import ChangedError, File, Source, SourceError
 from qtuning.store.encoding import canonical, sha256
 from qtuning.store.schema import Origin
 from qtuning.tasks import limits
 from qtuning.tasks.names import check_name
-from qtuning.tasks.options import DEFAULT_OPTIONS
 from qtuning.workspace.workspace import Workspace
 
 SETTLE_SECONDS = 10.0
@@ -41,38 +43,60 @@ class Collection:
         self.marks = marks
         self.settle = settle
         self.collected = Collected()
+        self.records = SeenRecords(workspace.store, source.location)
+        self.seen = dict(self.records.last.tasks)
 
     def collect(self) -> Collected:
-        records = SeenRecords(self.workspace.store, self.source.location)
         revision = self.source.revision()
-        if revision and revision == records.last.revision:
+        if revision and revision == self.records.last.revision:
             return self.collected
-        seen = dict(records.last.tasks)
-        drops = find_drops(self.source.files())
-        new = [drop for drop in drops if drop.task not in seen or seen[drop.task].fingerprint != drop.fingerprint]
+        last_arrival = self.workspace.store.inbox.last(self.workspace.head().state.cursor)
+        new = [drop for drop in find_drops(self.source.files()) if self._is_new(drop.task, drop)]
         for drop in self._settled(new) if new and not revision else new:
             try:
-                content = self._take(drop, seen[drop.task].content if drop.task in seen else None)
-                seen[drop.task] = Sighting(fingerprint=drop.fingerprint, content=content)
+                self._take_all(drop)
             except ChangedError:
                 self.collected.unsettled.append(drop.task)
             except SourceError as error:
                 self.collected.problems.append(str(error))
-        records.save(None if self.collected.problems else revision, seen)
+        self.records.save(None if self.collected.problems else revision, self.seen, last_arrival)
         return self.collected
+
+    def _is_new(self, key: str, drop: Drop) -> bool:
+        return key not in self.seen or self.seen[key].fingerprint != drop.fingerprint
 
     def _settled(self, drops: list[Drop]) -> list[Drop]:
         """Looks twice, since the source's clock may not be ours and a copy may keep the old file's times."""
         sleep(self.settle)
-        written = self.source.being_written([file for drop in drops for file in drop.files])
+        written = self.source.being_written([file for drop in drops for file in drop.all_files])
         now = set(find_drops(self.source.files()))
-        settled = [drop for drop in drops if drop in now and written.isdisjoint(drop.files)]
+        settled = [drop for drop in drops if drop in now and written.isdisjoint(drop.all_files)]
         self.collected.unsettled += [drop.task for drop in drops if drop not in settled]
         return settled
 
-    def _take(self, drop: Drop, known: str | None) -> str:
-        """Returns the hash of the content, or the fingerprint of a drop that was refused unread."""
+    def _take_all(self, drop: Drop) -> None:
+        if not self._appends(drop):
+            self._take(drop.task, drop)
+            return
+        for part in drop.parts():
+            if self._is_new(key := f"/{as_text(part.entries[0])}", part):
+                self._take(key, part)
+        self.seen[drop.task] = Sighting(fingerprint=drop.fingerprint, content=drop.fingerprint)
+
+    def _appends(self, drop: Drop) -> bool:
+        """Instructions that cannot be read hold the task when it is taken."""
+        with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch, suppress(DataError):
+            if drop.instructions:
+                self._copy([drop.instructions], Path(scratch))
+                return read_instructions(Path(scratch, drop.instructions.path)).append
+        return False
+
+    def _take(self, key: str, drop: Drop) -> None:
+        """Notes the hash of the content, or the fingerprint of a drop that was refused unread. New instructions make
+        new content, except of a file that has been appended already.
+        """
         work, content = f"read-{drop.fingerprint[:16]}", drop.fingerprint
+        known = self.seen[key].content if key in self.seen else None
         origin = Origin(
             location=as_text(f"{self.source.location}/{drop.entries[0]}"),
             revision=self.source.revision(),
@@ -82,25 +106,27 @@ class Collection:
             try:
                 with attempt(self.marks, work):
                     self._check(drop)
-                    content = self._copy(drop, Path(scratch))
-                    if content != known:
-                        self._add(drop.task, Path(scratch, drop.entries[0]), origin)
+                    hashes = self._copy(drop.all_files, Path(scratch))
+                    content = sha256(canonical(hashes))
+                    rows = sha256(canonical([hashes[file.path] for file in drop.files])) if drop.part else content
+                    if known not in (content, rows):
+                        self._add(drop, Path(scratch), origin)
+                    content = content if known == content else rows
             except (InputError, TrainingError) as error:
                 self._refuse(drop.task, as_text(str(error).replace(scratch, self.source.location)), content, origin)
         self.marks.clear(work)
-        return content
+        self.seen[key] = Sighting(fingerprint=drop.fingerprint, content=content)
 
     def _check(self, drop: Drop) -> None:
         check_name(drop.task)
         if drop.entries[1:]:
             raise DataError(f"{' and '.join(drop.entries)} in {self.source.location} name the same task. Keep one.")
-        for file in drop.files:
-            limits.check_size(f"{self.source.location}/{file.path}", file.size)
 
-    def _copy(self, drop: Drop, folder: Path) -> str:
+    def _copy(self, files: Sequence[File], folder: Path) -> dict[str, str]:
         """The task is read from a copy, so a write that starts meanwhile cannot give it half of each version."""
         hashes = {}
-        for file in drop.files:
+        for file in files:
+            limits.check_size(f"{self.source.location}/{file.path}", file.size)
             target = folder / file.path
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -110,21 +136,27 @@ class Collection:
             self.source.fetch(file, target)
             with target.open("rb") as copy:
                 hashes[file.path] = hashlib.file_digest(copy, "sha256").hexdigest()
-        return sha256(canonical(hashes))
+        return hashes
 
-    def _add(self, task: str, path: Path, origin: Origin) -> None:
+    def _add(self, drop: Drop, scratch: Path, origin: Origin) -> None:
         from qtuning.models.pins import model_file
-        from qtuning.operations.curate.arrival import add
+        from qtuning.operations.curate import arrival
+        from qtuning.operations.curate.submission import Dropped, Request
 
         try:
             model_file(self.workspace.head().state.model, "tokenizer.json")
         except ModelError as error:  # Not this arrival's fault.
-            raise SourceError(f"{task} cannot be checked. {error}") from error
-        added = add(self.workspace, task, path, DEFAULT_OPTIONS, {}, origin=origin, revive=False)
+            raise SourceError(f"{drop.task} cannot be checked. {error}") from error
+        told = read_instructions(scratch / drop.instructions.path) if drop.instructions else Instructions()
+        if told.append != bool(drop.part):
+            raise ChangedError(f"The instructions for {drop.task} changed while they were read.")
+        request = Request(told.changes, dropped=Dropped(origin, self.records.last.arrival))
+        take = arrival.append if told.append else arrival.add
+        added = take(self.workspace, drop.task, scratch / drop.entries[0], told.options, request)
         if added.queued:
-            self.collected.added.append(task)
-            scratch = str(path.parent)
-            self.collected.warnings += [f"{task}: {w.replace(scratch, self.source.location)}" for w in added.warnings]
+            self.collected.added.append(drop.task)
+            shown = (warning.replace(str(scratch), self.source.location) for warning in added.warnings)
+            self.collected.warnings += [f"{drop.task}: {warning}" for warning in shown]
 
     def _refuse(self, task: str, reason: str, content: str, origin: Origin) -> None:
         _, is_new = submit(

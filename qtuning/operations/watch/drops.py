@@ -4,11 +4,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from qtuning.operations.watch.source import File
 from qtuning.store.encoding import canonical, sha256
+from qtuning.tasks.splits import split_called
 
 _UNFINISHED = re.compile(r".*\.(part|partial|filepart|crdownload|download|tmp|temp|_copying_)", re.I | re.S)
 _NOT_A_TASK = re.compile(
@@ -20,31 +21,52 @@ _NOT_A_TASK = re.compile(
 class Drop:
     task: str
     files: tuple[File, ...]
+    instructions: File | None = None
+    part: str | None = None
+    """The path of a file or a folder that is one append among the task's."""
 
     @property
     def entries(self) -> list[str]:
         """Its file or its folder. Several mean that they share a stem."""
-        return sorted({file.path.partition("/")[0] for file in self.files})
+        return [self.part] if self.part else sorted({file.path.partition("/")[0] for file in self.files})
+
+    @property
+    def all_files(self) -> tuple[File, ...]:
+        return (*self.files, self.instructions) if self.instructions else self.files
+
+    def parts(self) -> list["Drop"]:
+        """As appends: a file at the top, and then by name each file or folder in the task's folder. Split files there
+        that are called just `train` or `test` go first, as one.
+        """
+        grouped: defaultdict[tuple[int, str], list[File]] = defaultdict(list)
+        for file in self.files:
+            top, *below = file.path.split("/")
+            whole = not below or split_called(below[0].partition(".")[0])
+            grouped[(bool(below), top) if whole else (2, f"{top}/{below[0]}")].append(file)
+        order = sorted(grouped, key=lambda key: (key[0], re.sub(r"\d+", lambda number: number[0].zfill(20), key[1])))
+        return [replace(self, files=tuple(grouped[key]), part=key[1]) for key in order]
 
     @property
     def fingerprint(self) -> str:
-        return sha256(canonical([(file.path, file.size, file.stamp) for file in self.files]))
+        return sha256(canonical([(file.path, file.size, file.stamp) for file in self.all_files]))
 
 
 def find_drops(files: Iterable[File]) -> list[Drop]:
     """In the order in which they came. A folder is left out whole while one of its files is still being downloaded."""
     grouped: defaultdict[str, list[File]] = defaultdict(list)
-    unfinished = set()
+    unfinished, instructions = set(), {}
     for file in sorted(files, key=lambda file: file.path):
         parts = file.path.split("/")
         if "" in parts or len(parts) > 3 or any(map(_NOT_A_TASK.fullmatch, parts)):
             continue
         if any(map(_UNFINISHED.fullmatch, parts)):
             unfinished.add(parts[0])
+        elif not parts[1:] and parts[0].lower().endswith(".toml"):
+            instructions[as_text(parts[0][: -len(".toml")])] = file
         else:
             stem = parts[0] if parts[1:] else PurePosixPath(re.sub(r"(?i)\.gz$", "", parts[0])).stem
             grouped[as_text(stem)].append(file)
-    drops = [Drop(task, tuple(files)) for task, files in grouped.items()]
+    drops = [Drop(task, tuple(files), instructions.get(task)) for task, files in grouped.items()]
     finished = (drop for drop in drops if unfinished.isdisjoint(drop.entries))
     return sorted(finished, key=lambda drop: (max(file.modified for file in drop.files), drop.task))
 

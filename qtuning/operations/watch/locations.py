@@ -3,11 +3,12 @@
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from qtuning.errors import DataError, InputError
 from qtuning.operations.watch.repository import Repository
 from qtuning.operations.watch.source import ChangedError, File, Source, SourceError
+from qtuning.workspace.workspace import Workspace
 
 
 def open_watched(location: str, repo: str | None = None, rev: str | None = None) -> Source:
@@ -80,3 +81,9 @@ class Bucket(Source):
             if reply is None:
                 raise ChangedError(f"{self.location}/{file.path} changed while it was read.")
             shutil.copyfileobj(reply["Body"], copy)
+
+
+def require_outside(source: Source, workspace: Workspace) -> None:
+    for what, own in (("store", workspace.store.url), ("workspace", workspace.root)):
+        if PurePosixPath(own).is_relative_to(source.location):
+            raise InputError(f"The source {source.location} holds the {what}, which is no task. Watch another folder.")

@@ -27,6 +27,9 @@ class Seen(Sealed):
     revision: str | None = None
     """The commit of which everything was read."""
     tasks: dict[str, Sighting] = Field(default_factory=dict)
+    """By task, and for an append by its path behind a slash."""
+    arrival: int = 0
+    """The inbox's last when the reading began. Only later ones can be appends that this record does not know."""
 
 
 class SeenRecords:
@@ -41,9 +44,9 @@ class SeenRecords:
             with suppress(DamagedStoreError):
                 self.last = unseal(Seen, data, self._key(self.number))
 
-    def save(self, revision: str | None, tasks: dict[str, Sighting]) -> None:
+    def save(self, revision: str | None, tasks: dict[str, Sighting], arrival: int) -> None:
         if (revision, tasks) != (self.last.revision, self.last.tasks):
-            seen = Seen(source=self.last.source, revision=revision, tasks=tasks)
+            seen = Seen(source=self.last.source, revision=revision, tasks=tasks, arrival=arrival)
             claim(self.backend, self._key(self.number + 1), seal(seen))
 
     def _last_number(self) -> int:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from qtuning.learning.prompt import Prompt
+from qtuning.learning.protocols import Prepared
 from qtuning.models.encoder import Encoder, Text
 
 
 @torch.no_grad()
-def pooled_states(encoder: Encoder, prompt: Prompt, texts: Sequence[Text]) -> Tensor:
+def pooled_states(encoder: Encoder, prompt: Prepared, texts: Sequence[Text]) -> Tensor:
     """[texts, layers, width], in the order of `texts`."""
-    prepared = [encoder.prepare(prompt)] * len(texts)
+    prepared = [prompt] * len(texts)
     batches = encoder.batches(prepared, texts)
     states = [encoder.pooled(prepared[: len(batch)], [texts[row] for row in batch]) for batch in batches]
     return torch.cat(states)[torch.tensor([row for batch in batches for row in batch]).argsort()]

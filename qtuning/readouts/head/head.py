@@ -14,7 +14,7 @@ from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Prepared, Readout
 from qtuning.models.encoder import Encoder, Text
 from qtuning.models.tokens.tokenizer import load_tokenizer
-from qtuning.readouts.head.features import features_of
+from qtuning.readouts.head.features import features_of, pooled_states
 from qtuning.readouts.readout import score_labelled
 from qtuning.records import Answer, Scores
 
@@ -57,6 +57,9 @@ class Head(Readout):
 
     def log_probabilities(self, prompt: Prompt, examples: Sequence[Text]) -> list[Tensor]:
         return list(self._logits_for(prompt, examples, False).log_softmax(dim=-1)[:, None])
+
+    def embed(self, prepared: Prepared, examples: Sequence[Text]) -> Tensor:
+        return self.features(pooled_states(self.encoder, prepared, examples))
 
     def score(self, prepared: Prepared, table: pa.Table) -> Scores:
         return score_labelled(self.encoder, self, prepared, table)

@@ -49,7 +49,9 @@ class HeadLearner(Head):
         encoder, rules, halves = self.encoder, self.rules, []
         for texts in filter(None, (examples, self.label_rows)):
             cropped = [crop(text, rules.crop_tokens) for text in texts[: rules.key_rows]]
-            halves.append(pooled_states(encoder, no_prompt(encoder), cropped)[:, -1, : encoder.width].mean(dim=0))
+            halves.append(
+                pooled_states(encoder, encoder.prepare(no_prompt(encoder)), cropped)[:, -1, : encoder.width].mean(dim=0)
+            )
         return normalize(torch.stack([halves[0], halves[-1]]), dim=1).flatten() / math.sqrt(2)
 
     def vary(self, examples: Sequence[Text]) -> Sequence[Text]:
@@ -65,7 +67,7 @@ class HeadLearner(Head):
 
     def calibrate(self, prompt: Prompt, examples: Sequence[Text]) -> None:
         rules, texts, classes = self.rules, [*examples, *self.label_rows], len(self.labels)
-        states = pooled_states(self.encoder, prompt, texts)
+        states = pooled_states(self.encoder, self.encoder.prepare(prompt), texts)
         if not self.standardised:
             self.layer_weights, self.standardised = standardised(self.layer_weights, states, rules.least_spread), True
         features, truth = self.features(states), torch.tensor([text.label for text in texts])

@@ -1,10 +1,12 @@
-"""The head that a prompt is trained against."""
+"""A head that has not seen the row it scores: a prompt is trained against it, and `review` asks it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
+
+from qtuning.settings.recipes import HeadRules
 
 
 class LeaveOneOut:
@@ -44,3 +46,20 @@ class LeaveOneOut:
         # Without row i, the duals are duals - inverse[:, i] duals[i] / inverse[i, i].
         shares = listed * (kernel * self.inverse[own]).sum(dim=1) / self.inverse[own, own]
         return kernel @ self.duals - shares[:, None] * self.duals[own]
+
+
+def doubted_rows(
+    features: Tensor, labels: Sequence[str], rows: int, rules: HeadRules
+) -> Iterator[tuple[int, str, float]]:
+    """Of the first `rows`, those that the others would label otherwise: the place, that label, and by how much it is
+    the more probable. The rest are the labels' own words. A label's only row has nothing to be judged by.
+    """
+    numbers = {label: number for number, label in enumerate(sorted(set(labels)))}
+    names, truth = list(numbers), torch.tensor([numbers[label] for label in labels])
+    counts = torch.tensor([1.0] * rows + [rules.label_words_weight] * (len(labels) - rows))
+    head = LeaveOneOut(features, truth, counts, classes=len(names), penalty=rules.left_out_penalty)
+    shares = (rules.sharpness_for(len(names)) * head.scores(features[:rows], range(rows))).softmax(dim=1)
+    best, alone = shares.max(dim=1), truth.bincount()[truth[:rows]] == 1
+    doubts = best.values - shares.gather(1, truth[:rows, None])[:, 0]
+    for place in ((doubts > 0) & ~alone).nonzero().flatten().tolist():
+        yield place, names[best.indices[place]], float(doubts[place])

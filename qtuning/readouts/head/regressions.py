@@ -1,7 +1,5 @@
 """Linear classifiers on fixed features."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear, normalize, one_hot
@@ -18,7 +16,7 @@ def fit_head(
     words = features[len(features) - word_rows :]
     axes = rules.label_axes_length * normalize(words - words.mean(dim=0), dim=1)
     weight, bias = fit_ridge(features, truth, counts, classes, rules.penalty, axes)
-    sharpness = 1 + rules.sharpness * math.log(classes)
+    sharpness = rules.sharpness_for(classes)
     return sharpness * weight, sharpness * bias
 
 

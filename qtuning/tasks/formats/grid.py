@@ -66,7 +66,8 @@ def grid_sheet(
             else:
                 yield number, dict(zip(columns, row + padding, strict=False))
 
-    return Sheet(name, columns, rows, unit, pa.schema((column, pa.string()) for column in columns), notes=notes)
+    schema = pa.schema((column, pa.string()) for column in columns)
+    return Sheet(name, columns, rows, unit, schema, notes=notes, from_cells=True)
 
 
 def title_note(name: str, head: Sequence[Sequence[str]], header: int, unit: str) -> tuple[str, ...]:

@@ -3,23 +3,26 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.cell import WriteOnlyCell
 from openpyxl.utils.escape import unescape
 
-from qtuning.errors import DataError
+from qtuning.errors import DataError, InputError
 from qtuning.tasks import limits
 from qtuning.tasks.formats.grid import TITLE_ROWS, Cells, find_header, grid_sheet, likely_header, title_note
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Sheet, spell
 from qtuning.tasks.splits import split_named
 
+_CELL_CHARACTERS, _SHEET_ROWS = 32_767, 1_048_576
+_UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _DIGITS = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 
@@ -46,6 +49,28 @@ def read_workbook(name: str, path: Path, options: ReadOptions, cleanup: ExitStac
         split: _sheet(f"{name} [{title}]" if len(filled) > 1 else name, pages[title], heads[title], options, notes)
         for split, title in splits.items()
     }
+
+
+def write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    """A string stays text, so Excel neither runs it nor makes a number or a date of it."""
+    book = openpyxl.Workbook(write_only=True)
+    page = book.create_sheet("rows")
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        if len(spelled := _UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)) > _CELL_CHARACTERS:
+            raise InputError(f"A text has more than the {_CELL_CHARACTERS:,} characters of an Excel cell. Write .csv.")
+        text = WriteOnlyCell(page, spelled)
+        text.data_type, text.number_format = "s", "@"
+        return text
+
+    with closing(page):
+        for number, row in enumerate(rows, 1):
+            if number > _SHEET_ROWS:
+                raise InputError(f"There are more than the {_SHEET_ROWS:,} rows of an Excel sheet. Write .csv.")
+            page.append([cell(value) for value in row])
+    book.save(path)
 
 
 def _sheet(name: str, page: Any, head: list[list[str]], options: ReadOptions, notes: tuple[str, ...]) -> Sheet:

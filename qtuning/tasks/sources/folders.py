@@ -54,7 +54,7 @@ def split_files(name: str, files: Iterable[str]) -> tuple[dict[str, list[str]], 
     if list(splits) == [""] and len(splits[""]) == 1:
         return splits, ()
     others = splits.pop("", [])
-    if "train" not in splits:
+    if "train" not in splits and (others or not splits):
         held = ", ".join([file for shards in splits.values() for file in shards][:5] + others[:5]) or "no data files"
         raise DataError(f"{name} has no train file: it holds {held}. Name one as in train.csv, or pass a single file.")
     for split, shards in splits.items():

@@ -126,6 +126,6 @@ def test_replay_makes_the_same_prompt_and_notices_another(abc, monkeypatch):
     assert [(replay.task, replay.identical) for replay in abc.verify(replay=3).replays] == [("c", True)]
     train = replay_module.train
     monkeypatch.setattr(
-        replay_module, "train", lambda *given: train(*given[:-1], given[-1].model_copy(update={"seed": 9}))
+        replay_module, "train", lambda *given, edit: train(*given[:-1], given[-1].model_copy(update={"seed": 9}))
     )
     assert not abc.verify(replay=3).ok

@@ -18,4 +18,4 @@ def test_a_version_of_another_kind_cannot_pass_for_a_better_one(tmp_path, shortc
     stream.add("a", tiny_text())
     stream.add("a", tiny_task())
     outcome = drain(stream)[1]
-    assert outcome.kind == "hold" and "has no accuracy" in outcome.reason
+    assert outcome.kind == "hold" and "cannot compare" in outcome.reason

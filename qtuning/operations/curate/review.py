@@ -1,0 +1,104 @@
+"""The rows of a task that are most worth a person's time."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtuning.learning.metrics import row_score
+from qtuning.operations.curate.arrival import inheriting
+from qtuning.operations.curate.picks import pick_next
+from qtuning.operations.versions import load_rows
+from qtuning.readouts.head.learner import label_words
+from qtuning.readouts.head.leave_one_out import doubted_rows
+from qtuning.results import ReviewRow
+from qtuning.settings.recipes import RECIPES
+from qtuning.store.revision import Revision
+from qtuning.store.schema import Step
+from qtuning.tasks.inputs import read_inputs
+from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.outputs import write_rows
+from qtuning.tasks.splits import fingerprints, label_numbers, plain_form
+from qtuning.workspace.workspace import Workspace
+
+NEXT_ROWS = 20
+"""How many rows to label next are picked, unless a limit says."""
+JUDGED_TOGETHER = 2048
+"""A row is judged by a head that was fitted to at most this many others, so a large task costs no more a row."""
+
+Ranked = list[tuple[float, ReviewRow]]
+Warn = Callable[[str], None]
+
+
+class Review:
+    def __init__(self, workspace: Workspace, revision: Revision, task: str, warn: Warn) -> None:
+        step = revision.objects.load(revision.task(task).step, Step)
+        self.rows = load_rows(revision.objects, step.data)
+        self.kind, self.metric = KINDS[step.data.kind], step.scores.metric
+        self.rules = RECIPES[step.training.settings.recipe].head
+        self.answerer = workspace.answerer(revision, step.training.snapshot)
+        self.warn = warn
+
+    def listed(
+        self, pool: Any, options: ReadOptions, limit: int | None, progress: Callable[[int], None] | None
+    ) -> list[ReviewRow]:
+        """With a pool, its rows come first. A text is listed once, since a correction reaches all of its twins."""
+        found = []
+        if pool is not None:
+            batches = read_inputs(pool, inheriting(options, self.rows, ("text", "text_pair")))
+            found = pick_next(self.answerer, self.rows, batches, limit or NEXT_ROWS, progress, self.warn)
+        if len(found) != limit:
+            ranked = sorted([*self.wrong(), *self.suspects()], key=lambda item: -item[0])
+            once: dict[tuple[str, str], ReviewRow] = {}
+            for _, row in ranked:
+                once.setdefault((plain_form(row.text), plain_form(row.text_pair or "")), row)
+            found += once.values()
+        return found[:limit]
+
+    def wrong(self) -> Ranked:
+        """By how much more probable the answer was than the label, or by how far an output is from its target."""
+        if self.kind.is_plain:
+            self.warn("Plain text has no label or target, so no row can be wrong or suspect.")
+            return []
+        ranked, test = [], self.rows.test
+        for row, answer in zip(test.to_pylist(), self.answerer.answer_table(test), strict=True):
+            predicted, truth = answer.get("label", answer.get("output", "")), row[self.kind.truth]
+            if (score := row_score(truth, predicted, self.metric)) < 1:
+                shares = answer.get("probabilities")
+                doubt = shares[predicted] - shares.get(truth, 0.0) if shares else 1 - score
+                ranked.append((doubt, ReviewRow(**row, predicted=predicted, why="wrong")))
+        return ranked
+
+    def suspects(self) -> Ranked:
+        """Training rows to which a head that has not seen them gives another label."""
+        if not self.kind.has_labels or self.answerer.embed(self.rows.train.slice(0, 1)) is None:
+            if not self.kind.is_plain:
+                self.warn("A generative model has no head to judge training rows by, so none is listed as suspect.")
+            return []
+        train, labels = self.rows.train, self.rows.labels
+        # A twin under the same label would vouch for a row. The order of their hashes is as good as a shuffle.
+        pairs = np.stack([fingerprints(train), label_numbers(train).astype("u8")])
+        distinct = np.unique(pairs, axis=1, return_index=True)[1]
+        words = label_words(labels) if not self.answerer.paired else []
+        named = pa.table({"text": words, "label": labels}) if words else train[:0]
+        ranked = []
+        for part in np.array_split(distinct, math.ceil(len(distinct) / JUDGED_TOGETHER)):
+            rows = train.take(part)
+            present = named.filter(pc.is_in(named["label"], rows["label"]))
+            table = pa.concat_tables([rows, present])
+            features, names = self.answerer.embed(table), table["label"].to_pylist()
+            assert features is not None
+            for place, predicted, doubt in doubted_rows(features, names, len(rows), self.rules):
+                row = rows.slice(place, 1).to_pylist()[0]
+                ranked.append((doubt, ReviewRow(**row, predicted=predicted, why="suspect")))
+        return ranked
+
+    def write(self, path: Path, found: Sequence[ReviewRow]) -> None:
+        """With the task's own roles as columns, so that `add --append` reads it with no options."""
+        schema = pa.schema((name, pa.string()) for name in (*self.rows.train.column_names, "predicted", "why"))
+        write_rows(path, [pa.Table.from_pylist([row.model_dump() for row in found], schema)])

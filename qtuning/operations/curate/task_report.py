@@ -1,0 +1,26 @@
+"""Says how a task reads, without storing it."""
+
+from functools import partial
+from typing import Any
+
+from qtuning.errors import ModelError
+from qtuning.models.compatibility import check_kind, count_cut
+from qtuning.models.pins import DEFAULT_MODEL, pin_model
+from qtuning.settings import Settings
+from qtuning.store.schema import State
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.reader import read_task
+from qtuning.tasks.report import TaskReport, check_task
+
+
+def check(state: State | None, source: Any, options: ReadOptions) -> TaskReport:
+    """With a stream's model and settings, or else the defaults. A model's objection is only a warning here."""
+    settings = state.settings if state else Settings()
+    task = read_task(source, options, seed=settings.seed)
+    try:
+        if state:
+            check_kind(state.model, task.kind)
+        return check_task(task, partial(count_cut, state.model if state else pin_model(DEFAULT_MODEL), settings))
+    except ModelError as error:
+        report = check_task(task)
+        return report.model_copy(update={"warnings": (*report.warnings, f"Text lengths were not checked. {error}")})

@@ -1,0 +1,21 @@
+"""One tick outside any schedule, for cron, Airflow and CI."""
+
+from qtuning.errors import StoreUnavailableError
+from qtuning.operations.ingest.attempts import FileMarks
+from qtuning.operations.watch.collection import Collected, Collection
+from qtuning.operations.watch.locations import open_watched, require_outside
+from qtuning.operations.watch.source import SourceError
+from qtuning.workspace.workspace import Workspace
+
+
+def collect_once(workspace: Workspace, location: str, repo: str | None, rev: str | None, settle: float) -> Collected:
+    """A source that fails is a problem in the result, since what is in the inbox does not need it."""
+    source = open_watched(location, repo, rev)
+    require_outside(source, workspace)
+    with workspace.locked("ingest"):
+        collection = Collection(workspace, source, FileMarks(workspace), settle)
+        try:
+            collection.collect()
+        except (SourceError, StoreUnavailableError) as error:
+            collection.collected.problems.append(str(error))
+    return collection.collected

@@ -1,0 +1,77 @@
+"""Reads rows that are to join a task. They may come back from `review` or `rows`, by way of a spreadsheet."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtuning.errors import DataError
+from qtuning.tasks.data import TaskData
+from qtuning.tasks.examples import find_roles
+from qtuning.tasks.guards import unguarded
+from qtuning.tasks.kinds import KINDS, kind_of
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.reader import read_splits
+from qtuning.tasks.sheet import Fault, Row, Sheet, Source, is_blank, spell
+from qtuning.tasks.sources.locations import open_source
+from qtuning.tasks.splits import split_called
+
+_OUR_COLUMNS = ("split", "predicted", "why")
+
+
+def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> tuple[TaskData, int]:
+    """The rows in the splits that they were given in, and how many were skipped for having no label or target."""
+    guarded, unanswered = _guard_like(task), set[tuple[str, int]]()
+    ignored = _OUR_COLUMNS if task and KINDS[task.kind].is_plain else ()
+    with open_source(source, options) as opened:
+        splits = {}
+        for split, sheets in _by_split(opened).items():
+            cleaned = [_cleaned(sheet, options, guarded, ignored, unanswered) for sheet in sheets]
+            splits[split] = [sheet for sheet in cleaned if any(row for _, row in sheet.rows())]
+        first = next((sheet for sheets in splits.values() for sheet in sheets), None)
+        if first is None:
+            cause = "no row with a label or a target" if unanswered else "no rows"
+            raise DataError(f"{opened.name} has {cause}, so there is nothing to append. Fill some in.")
+        rows = read_splits(replace(opened, splits=splits), find_roles(first, options), options)
+    note = f"Rows without a {KINDS[rows.kind].truth} were skipped: {len(unanswered):,}."
+    return replace(rows, notes=(*rows.notes, *[note] * bool(unanswered))), len(unanswered)
+
+
+def _by_split(opened: Source) -> Mapping[str, Sequence[Sheet]]:
+    """A lone file that is called `test.csv` is a test file, as it would be in a folder."""
+    split = split_called(PurePosixPath(opened.name).name.partition(".")[0])
+    return {split: opened.train} if split and list(opened.splits) == ["train"] else opened.splits
+
+
+def _guard_like(task: TaskData | None) -> set[str]:
+    """The task's values that really start with an apostrophe, unless that is also how another of them is guarded."""
+    columns = [column for table in task.splits.values() for column in table.columns] if task else []
+    values = {value for column in columns for value in column.filter(pc.starts_with(column, "'")).to_pylist()}
+    bare = pa.array([unguarded(value) for value in values if unguarded(value) != value], pa.string())
+    twins = {value for column in columns for value in column.filter(pc.is_in(column, bare)).to_pylist()}
+    return {value for value in values if unguarded(value) not in twins}
+
+
+def _cleaned(
+    sheet: Sheet, options: ReadOptions, kept: set[str], ignored: Collection[str], unanswered: set[tuple[str, int]]
+) -> Sheet:
+    """Without the guards against formulas, and without the rows that nobody answered, which join `unanswered`."""
+    roles = find_roles(sheet, options)
+    kind = kind_of(roles)
+    column = roles[kind.truth]
+    blanks = ("", "-1") if column in sheet.class_names else ("",)
+
+    def rows() -> Iterator[Row]:
+        for number, row in sheet.rows():
+            if isinstance(row, Fault):
+                yield number, row
+            elif not kind.is_plain and spell(row.get(column)).strip() in blanks:
+                unanswered.update([] if is_blank(row.get(roles["text"])) else [(sheet.name, number)])
+            else:
+                cells = ((key, value) for key, value in row.items() if key not in ignored)
+                yield number, {k: unguarded(v) if sheet.from_cells and v not in kept else v for k, v in cells}
+
+    return replace(sheet, rows=rows, columns=[name for name in sheet.columns if name not in ignored])

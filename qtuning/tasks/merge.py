@@ -1,0 +1,140 @@
+"""A task's next version, from its rows and an append or a relabel. No row ever changes its split."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from qtuning.errors import DataError, NotFoundError
+from qtuning.records import Relabel, RowChanges
+from qtuning.tasks import limits
+from qtuning.tasks.data import SPLITS, TaskData
+from qtuning.tasks.kinds import KINDS, Kind
+from qtuning.tasks.reader import with_test_rows
+from qtuning.tasks.report import some_of
+from qtuning.tasks.splits import fingerprints, hold_out
+
+Given = dict[int, list[tuple[str, dict[str, str]]]]
+"""By fingerprint, the split and the row of each mention of a text."""
+
+
+def appended(base: TaskData | None, more: TaskData, seed: int) -> tuple[TaskData, RowChanges]:
+    """A known text gets its new label where it is. A new one goes into training, unless it was given as a test or
+    validation row, or its label is new: such rows are split as a first version's are.
+    """
+    if base is None:
+        first = with_test_rows("With no version to append to, it", more, seed)
+        return first, RowChanges(added=sum(map(len, first.splits.values())), new_labels=tuple(first.labels))
+    _require_same_shape(base, more)
+    kind, given = KINDS[base.kind], Given()
+    for split, table in more.splits.items():
+        for key, row in zip(fingerprints(table).tolist(), table.to_pylist(), strict=True):
+            given.setdefault(key, []).append((split, row))
+    tables, corrected, known = _corrected(base, given)
+    fresh = _fresh_rows({key: rows for key, rows in given.items() if key not in known}, kind, base.train.schema)
+    if kind.has_labels:
+        settled = pa.array([*base.labels, *fresh["test"]["label"].to_pylist()], pa.string())
+        unsettled = pc.invert(pc.is_in(fresh["train"]["label"], settled))
+        if pc.any(unsettled).as_py():
+            train, test = hold_out(fresh["train"].filter(unsettled), seed)
+            fresh["train"] = pa.concat_tables([fresh["train"].filter(pc.invert(unsettled)), train])
+            fresh["test"] = pa.concat_tables([fresh["test"], test])
+
+    notes = list(more.notes)
+    if untaught := corrected["test"] + corrected["validation"]:
+        notes.append(f"Corrections to test or validation rows mend the score, and teach nothing: {untaught:,}.")
+    if kind.has_labels and (torn := sum(len({row["label"] for _, row in rows}) > 1 for rows in given.values())):
+        notes.append(f"Texts that it gives under two labels get the last that changes them: {torn:,}.")
+    merged = {split: pa.concat_tables([tables[split], fresh[split]]) for split in SPLITS}
+    version = replace(base, notes=tuple(notes), skipped=more.skipped, **merged)
+    return _checked(base, version, added=sum(map(len, fresh.values())), corrected=corrected.total())
+
+
+def relabelled(base: TaskData, relabel: Relabel) -> tuple[TaskData, RowChanges]:
+    if not KINDS[base.kind].has_labels:
+        raise DataError(f"A {base.kind} task has no labels to change. Correct its rows with `qtuning add --append`.")
+    tables, count = {}, 0
+    for split, table in base.splits.items():
+        hit = pc.equal(table["label"], relabel.old)
+        count += (pc.sum(hit).as_py() or 0) * (relabel.old != relabel.new)
+        renamed = None if relabel.new is None else pc.if_else(hit, relabel.new, table["label"])
+        tables[split] = table.filter(pc.invert(hit)) if renamed is None else _with_column(table, "label", renamed)
+    version = replace(base, notes=(), skipped=0, **tables)
+    return _checked(base, version, **{"dropped" if relabel.new is None else "corrected": count})
+
+
+def require_label(task: str, data: TaskData, label: str) -> None:
+    if KINDS[data.kind].has_labels:
+        labels = sorted({label for table in data.splits.values() for label in table["label"].unique().to_pylist()})
+        if label not in labels:
+            nearest = get_close_matches(label, labels, n=1, cutoff=0)[0]
+            raise NotFoundError(f"{task} has no label {label!r}. Did you mean {nearest!r}?")
+
+
+def losses(old: TaskData, new: TaskData) -> list[str]:
+    """What a person who only meant to add rows would miss in a version that replaces `old`."""
+    lost = sorted({*old.labels} - {*new.labels})
+    had, has = (np.concatenate([fingerprints(table) for table in side.splits.values()]) for side in (old, new))
+    gone = int((~np.isin(had, has)).sum())
+    found = [f"{gone:,} of its {len(had):,} rows"] if 2 * gone > len(had) else []
+    return found + ([f"the label{'s' * (len(lost) > 1)} {some_of([*map(repr, lost)])}"] if lost else [])
+
+
+def _require_same_shape(base: TaskData, more: TaskData) -> None:
+    has, needs = (" and ".join(side.train.column_names) for side in (more, base))
+    if has != needs:
+        raise DataError(
+            f"The rows to append have {has}, but the task has {needs}. "
+            "Name their columns with --text, --text-pair, and --label or --target."
+        )
+
+
+def _corrected(base: TaskData, given: Given) -> tuple[dict[str, pa.Table], Counter[str], set[int]]:
+    """The base's splits with the given labels, how many rows of each that changed, and the texts that it knows."""
+    kind, wanted = KINDS[base.kind], np.array(list(given), dtype=np.uint64)
+    places: defaultdict[int, list[tuple[str, int]]] = defaultdict(list)
+    for split, table in base.splits.items():
+        keys = fingerprints(table)
+        for row in np.flatnonzero(np.isin(keys, wanted)).tolist():
+            places[int(keys[row])].append((split, row))
+    if kind.is_plain or not places:
+        return base.splits, Counter(), set(places)
+    truths = {split: table[kind.truth].to_pylist() for split, table in base.splits.items()}
+    corrected: Counter[str] = Counter()
+    for key, twins in places.items():
+        had, said = {truths[split][row] for split, row in twins}, [row[kind.truth] for _, row in given[key]]
+        # Saying again what some twins have changes nothing, except that one label settles a conflict between them.
+        news = [truth for truth in said if truth not in had] or said * (kind.has_labels and len(set(said)) == 1)
+        for split, row in twins if news else ():
+            corrected[split] += truths[split][row] != news[-1]
+            truths[split][row] = news[-1]
+    tables = {s: _with_column(table, kind.truth, pa.array(truths[s], pa.string())) for s, table in base.splits.items()}
+    return tables, corrected, set(places)
+
+
+def _fresh_rows(given: Given, kind: Kind, schema: pa.Schema) -> dict[str, pa.Table]:
+    """A text joins once, in the last split that names it: with its last label, or with each of its targets."""
+    rows: dict[str, list[dict[str, str]]] = {split: [] for split in SPLITS}
+    for mentions in given.values():
+        split, last = mentions[-1]
+        one_each = {row[kind.truth]: row for _, row in mentions}.values()
+        rows[split] += [last] if kind.has_labels or kind.is_plain else one_each
+    return {split: pa.Table.from_pylist(rows[split], schema) for split in SPLITS}
+
+
+def _with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, values)
+
+
+def _checked(base: TaskData, version: TaskData, **counts: int) -> tuple[TaskData, RowChanges]:
+    labels = version.labels
+    if KINDS[version.kind].has_labels and not 2 <= len(labels) <= limits.LABELS:
+        left = "only one label" if len(labels) < 2 else f"more than the limit of {limits.LABELS:,} labels"
+        raise DataError(f"That would leave the task with {left} in training. Keep from 2 to {limits.LABELS:,}.")
+    if not len(version.test):
+        raise DataError("That would leave the task with no test row. Append a test file first.")
+    return version, RowChanges(new_labels=tuple(sorted({*labels} - {*base.labels})), **counts)
