@@ -76,6 +76,8 @@ class StartRules:
     """How far a start moves towards the prompt that was trained from it. All the way would keep that task's noise."""
     fade: float = 0.1
     """How far a start falls back towards the origin when it is used, so that it stays bounded on an endless stream."""
+    resumed: float = 1.0
+    """The least share of its updates that an append takes, if it goes on from the task's own prompt."""
 
 
 @dataclass(frozen=True)
@@ -114,5 +116,5 @@ _FIRST = Recipe(
         "decoder": replace(_T5, attention="causal", rates=Rates(0.03, 0.02, 1e-3, 0.01, 0.1, 0.05)),
     }
 )
-RECIPES = {1: _FIRST, 2: _FIRST}
+RECIPES = {1: _FIRST, 2: replace(_FIRST, starts=StartRules(resumed=0.5))}
 NEWEST = max(RECIPES)

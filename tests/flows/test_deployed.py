@@ -209,7 +209,7 @@ def test_an_operator_rolls_back_and_verifies(api, stream, deploy, tmp_path):
     teach(stream, "first", "second")
     stream.tag("good", 1)
     made = deploy("--cron", NEVER)
-    assert "not a revision number or a tag" in start(api, made["rollback"], revision="bad").message
+    assert "no revision or tag 'bad'" in start(api, made["rollback"], revision="bad").message
     state = start(api, made["rollback"], revision="good", reason="A bad batch.")
     entry = stream.log()[-1]
     assert (entry.kind, entry.reason, entry.flow_run) == (

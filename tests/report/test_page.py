@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from qtuning.operations.scores import breakdown
 from qtuning.records import Influence
 from qtuning.report import facts as facts_module
 from qtuning.report.facts import gather
@@ -116,8 +117,10 @@ def test_at_70_tasks_no_names_overlap_and_nothing_leaves_the_page(browser, strea
     labels = tuple(f"label {number}" for number in range(40))
     many = {"labels": labels, "confusion": tuple(tuple(range(row, row + 40)) for row in range(40))}
     leaning = {"influences": tuple(Influence(source=name, weight=1.1) for name in names[:10])}
+    scores = task.step.scores.model_copy(update=many)
     changes = {
-        "scores": task.step.scores.model_copy(update=many),
+        "scores": scores,
+        **dict(breakdown(scores)),
         "training": task.step.training.model_copy(update=leaning),
     }
     tasks = [replace(task, step=task.step.model_copy(update={"task": name, **changes})) for name in names]

@@ -12,13 +12,14 @@ from qtuning.settings.method import MethodSettings
 from qtuning.settings.recipes import RECIPES, Rates, Tuning
 
 
-def updates_for(backbone: Backbone, settings: MethodSettings, rows: int) -> int:
+def updates_for(backbone: Backbone, settings: MethodSettings, rows: int, share: float = 1.0) -> int:
     """They grow with the data. On a few rows, more of them only learn noise and hand it on to like tasks."""
     if settings.train.steps != "auto":
         return settings.train.steps
     tuning = _tuning(backbone, settings)
     fewest, most = tuning.update_bounds
-    return min(most, max(fewest, tuning.extra_updates + math.ceil(tuning.passes * rows / settings.train.batch_size)))
+    passes = math.ceil(tuning.passes * rows / settings.train.batch_size)
+    return math.ceil(share * min(most, max(fewest, tuning.extra_updates + passes)))
 
 
 def rates_for(backbone: Backbone, settings: MethodSettings) -> Rates:

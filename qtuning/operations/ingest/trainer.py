@@ -84,6 +84,9 @@ def train(
             key, starts = key.cpu(), starts.without(name) if anew else starts
             start = None if anew else starts.nearest(key, recipe.starts.like)
             composer.start_from(start.parts if start else starts.origin)
+        share = 1.0
+        if edit and start and start.source == name and not edit.changes.new_labels:
+            share = min(1.0, max(recipe.starts.resumed, edit.changes.added / len(train)))
         retention = None
         retains = before.evictions and len(before.prefix) and settings.retention.weight and not anew
         if retains and before.previous is not None:
@@ -96,7 +99,7 @@ def train(
             sampler,
             recipe,
             rates=rates_for(backbone, settings),
-            updates=updates_for(backbone, settings, len(train)),
+            updates=updates_for(backbone, settings, len(train), share),
             batch_size=batch_size,
             retention=retention,
             validation=_validation_examples(readout, validation, recipe.validation_rows),

@@ -207,3 +207,14 @@ def test_a_task_whose_rows_are_damaged_can_be_replaced_and_holds_its_appends(abc
         abc.add("a", tiny_task(), append=True)
     abc.add("a", rows(5))
     assert [outcome.kind for outcome in drain(abc)] == ["hold", "learn"]
+
+
+@pytest.mark.parametrize(
+    ("more", "recipe", "updates"),
+    [(CAT, 2, 4), (CAT, 1, 7), ([{"text": "my my", "label": "new"}], 2, 7), (tiny_task(36, 7), 2, 9)],
+)
+def test_only_a_few_more_rows_of_known_labels_take_fewer_updates(tmp_path, shortcuts, more, recipe, updates):
+    teach(stream := new_stream(tmp_path / "one", train__steps="auto", recipe=recipe), "a")
+    stream.add("a", more, append=True)
+    drain(stream)
+    assert stream.show().steps[0].training.steps == updates
