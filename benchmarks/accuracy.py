@@ -15,7 +15,8 @@ from typing import Any
 
 from benchmarks.streams import STREAMS
 from benchmarks.suites import SUITES, Cell, grid
-from qtuning.models.pins import DEFAULT_MODEL
+from qtuning.models.families import FAMILIES
+from qtuning.models.pins import DEFAULT_MODEL, pin_model
 from qtuning.settings import Machine
 
 RESULTS = Path(__file__).parent / "results"
@@ -71,6 +72,8 @@ def main() -> None:
     cells += grid([(stream, args.rows) for stream in args.stream], args.variant, args.orders, args.split)
     if not cells:
         parser.error("name a --suite or a --stream")
+    if FAMILIES[pin_model(args.model).family].writes:
+        parser.error("these variants are an encoder's. benchmarks.transfer measures a generative model")
     machine = Machine(device=args.device, threads=1)
     sys.exit(1 if run(cells, args.data, args.model, machine, args.results, args.workers) else 0)
 

@@ -24,22 +24,23 @@ from qtuning.learning.protocols import no_prompt
 from qtuning.models.families import FAMILIES
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import pin_model
+from qtuning.models.presets import new_settings
 from qtuning.operations.ingest.builders import updates_for
 from qtuning.operations.ingest.trainer import train
 from qtuning.readouts.readout import new_readout
 from qtuning.records import ModelPin
-from qtuning.settings import Machine, Settings
+from qtuning.settings import Machine
 
 LEARNERS = {
     "no-prompt": {},
     "peft-prompt": {},
     "isolated": {"attention": "isolated"},
     "causal": {"attention": "causal"},
-    "causal-no-depth": {"attention": "causal", "prompt": {"depth": False}},
     "joint": {"attention": "joint"},
+    "joint-recipe-1": {"attention": "joint", "recipe": 1},
     "paper": {"attention": "joint", "method": "paper"},
 }
-"""Each learner's settings. `joint` cannot have depth, so `causal-no-depth` differs from it by the mask alone."""
+"""Each learner's settings. Under recipe 1, `joint` has no gate on the attention to later places."""
 
 
 class Run(NamedTuple):
@@ -67,7 +68,8 @@ def read_rows(folder: Path, split: str) -> tuple[pa.Table, pa.Table]:
 def measure(run: Run, pin: ModelPin, data: Path, machine: Machine) -> dict[str, object]:
     """Times are the process's CPU seconds on a CPU, so that other work on the machine counts for little."""
     training, held_out = read_rows(data / run.task, run.split)
-    settings = Settings(seed=run.seed, train={"steps": run.steps, "rate": run.rate}, **LEARNERS[run.learner])
+    changes = {"seed": run.seed, "train.steps": run.steps, "train.rate": run.rate, **LEARNERS[run.learner]}
+    settings = new_settings(pin, changes)
     backbone = load_backbone(pin, settings, machine)
     readout = new_readout(backbone, "generation", training, settings)
     clock = time.process_time if backbone.device.type == "cpu" else time.perf_counter

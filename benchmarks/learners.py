@@ -15,7 +15,7 @@ from qtuning.learning.loop import fit
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Backbone, Example, Readout
 from qtuning.learning.sampler import Sampler
-from qtuning.operations.ingest.builders import first_memory, new_composer, rates_for, updates_for
+from qtuning.operations.ingest.builders import first_memory, new_composer, rates_for, tuning_for, updates_for
 from qtuning.operations.ingest.trainer import make_room, seeded, train
 from qtuning.readouts.readout import new_readout
 from qtuning.records import Scores
@@ -69,8 +69,9 @@ class OnePrompt:
         backbone, settings = self.backbone, self.settings
         self.composer = self.composer or new_composer(backbone, first_memory(backbone, settings), settings)
         updates = sum(updates_for(backbone, settings, count) for count in rows)
+        descent = tuning_for(backbone, settings).descent
         options = {"rates": rates_for(backbone, settings), "updates": updates, "batch_size": settings.train.batch_size}
-        fit(backbone, self.composer, readout, sampler, RECIPES[settings.recipe], **options)
+        fit(backbone, self.composer, readout, sampler, RECIPES[settings.recipe], descent=descent, **options)
 
     def _learned(self, readout: Readout) -> Learned:
         @torch.no_grad()

@@ -5,12 +5,13 @@ python -m benchmarks.report
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import fmean, median, stdev
+from statistics import fmean, median
 from typing import Any
 
 from benchmarks.accuracy import RESULTS, read_results
+from benchmarks.streams import read_rows
 from benchmarks.suites import (
     ABLATED,
     ABLATIONS,
@@ -19,26 +20,21 @@ from benchmarks.suites import (
     EVICTIONS,
     MAIN,
     MEASURED,
-    ON_T5,
     PEERS,
     RELATED,
     SUITES,
-    T5_VARIANTS,
     Cell,
 )
+from benchmarks.tables import NOT_RUN, points, table
+from benchmarks.transfer_streams import STREAMS
+from benchmarks.transfer_tables import gains
 from benchmarks.variants import VARIANTS
 from qtuning.operations.scores import backward_transfer, forward_transfer
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-NOT_RUN = "not run"
 SPEED_TITLES = {"peft-prefix": "PEFT prefix tuning", "frozen": "Bare backbone"}
 
 Results = dict[Cell, dict[str, Any]]
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def runs(results: Results, stream: str, rows: int, variant: str) -> dict[int, dict[str, Any]]:
@@ -56,13 +52,6 @@ def compared(results: Results, stream: str, rows: int, variants: Sequence[str]) 
 
 def mean_score(record: dict[str, Any]) -> float:
     return fmean(record["final"].values())
-
-
-def points(shares: Sequence[float], sign: str = "") -> str:
-    """The mean in percentage points, with the standard deviation over orders if there are several."""
-    if not shares:
-        return NOT_RUN
-    return f"{100 * fmean(shares):{sign}z.1f}" + (f" ± {100 * stdev(shares):.1f}" if len(shares) > 1 else "")
 
 
 def scores(results: Results, streams: Sequence[tuple[str, int]], variants: Sequence[str]) -> str:
@@ -169,6 +158,10 @@ def growth(path: Path, plot: Path) -> str:
     return table(["", "Task", *(title for title, _ in units.values())], lines)
 
 
+def transfer(*streams: str) -> str:
+    return gains(read_rows(RESULTS / "transfer.jsonl"), streams)
+
+
 def blocks(results: Results) -> dict[str, Callable[[], str]]:
     return {
         "peers": lambda: scores(results, MAIN, ("default", *PEERS)),
@@ -179,7 +172,10 @@ def blocks(results: Results) -> dict[str, Callable[[], str]]:
         "related": lambda: related(results),
         "ablations": lambda: scores(results, ABLATED, ("default", *ABLATIONS)),
         "evictions": lambda: scores(results, EVICTED, ("default", *EVICTIONS)),
-        "t5": lambda: scores(read_results(RESULTS / "t5-small.jsonl"), ON_T5, T5_VARIANTS),
+        "transfer": lambda: transfer("slots7", "lifelong20", "emotion-2", "emotion-5", "sentiment-2", "sentiment-5"),
+        "unrelated": lambda: transfer("cl15-5"),
+        "disturbed": lambda: transfer(*(name for name, stream in STREAMS.items() if stream.base)),
+        "paper": lambda: transfer("lifelong10-paper"),
         "rates": lambda: rates(results),
         "speed": lambda: speed(RESULTS / "speed-peers-cpu.json"),
         "growth": lambda: growth(RESULTS / "speed-growth-cpu.json", PAGE.parent / "images" / "growth.png"),

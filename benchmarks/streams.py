@@ -46,7 +46,7 @@ def read_stream(data: Path, stream: str, rows_per_class: int, order: int, split:
 
 def read_task(folder: Path, rows_per_class: int, seed: int, split: str) -> Task:
     """A task with no validation file is validated on training rows that were not drawn."""
-    rows = _read_rows(folder / "train.jsonl")
+    rows = read_rows(folder / "train.jsonl")
     random.Random(f"{folder.name}/{seed}").shuffle(rows)
     counts: Counter[str] = Counter()
     drawn, spare = [], []
@@ -54,11 +54,11 @@ def read_task(folder: Path, rows_per_class: int, seed: int, split: str) -> Task:
         counts[row["label"]] += 1
         (drawn if counts[row["label"]] <= rows_per_class else spare).append(row)
     path = folder / f"{split}.jsonl"
-    held_out = _read_rows(path) if split == "test" or path.exists() else spare
+    held_out = read_rows(path) if split == "test" or path.exists() else spare
     held_out = random.Random(0).sample(held_out, min(len(held_out), HELD_OUT_ROWS))
     return Task(folder.name, pa.Table.from_pylist(drawn), pa.Table.from_pylist(held_out))
 
 
-def _read_rows(path: Path) -> list[dict[str, str]]:
+def read_rows(path: Path) -> list[dict[str, str]]:
     with path.open(encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]

@@ -32,20 +32,18 @@ ABLATIONS = (
 )
 EVICTIONS = ("no-retention", "no-rescale", "fifo", "random", "queue-5")
 """The ablations that need a stream longer than the queue."""
-T5_VARIANTS = ("default", "paper", "per-task", "progressive-50", "no-steps")
 
 MAIN = (("unlike", 20), ("emotion", 20), ("lifelong70", 20), ("cl15", 20), ("short", 20), ("short", 200))
 MEASURED = ("emotion", "lifelong70")
 """The streams whose backward transfer, sizes and seconds are published."""
 RELATED = tuple((stream, rows) for stream in ("emotion", "sentiment", "banking") for rows in (5, 20))
-ABLATED, EVICTED, ON_T5 = [("emotion", 20)], [("banking", 5)], [("short", 20)]
+ABLATED, EVICTED = [("emotion", 20)], [("banking", 5)]
 
 SUITES = {
     "peers": grid(MAIN, ("default", *PEERS)),
     "related": grid(RELATED, ("default", "per-task")),
     "baselines": grid(MAIN, ("default", *BASELINES)),
     "ablations": grid(ABLATED, ("default", *ABLATIONS)) + grid(EVICTED, ("default", *EVICTIONS)),
-    "t5": grid(ON_T5, T5_VARIANTS),
     "peer-rates": [
         *grid([("tuning", 20), ("emotion", 20)], ("lora@0.001", "lora@0.003", "lora@0.01"), [0], "validation"),
         *grid([("tuning", 20)], ("peft-prompt@0.01", "peft-prompt@0.1"), [0], "validation"),

@@ -26,9 +26,6 @@ VARIANTS = {
     "progressive-20": Variant(
         "Progressive Prompts, 20 rows, no additions", {**_PROGRESSIVE, "method": "paper", "prompt": {"length": 20}}
     ),
-    "progressive-50": Variant(
-        "Progressive Prompts, 50 rows, no additions", {**_PROGRESSIVE, "method": "paper", "prompt": {"length": 50}}
-    ),
     "one-prompt": Variant("One prompt through all tasks", _ALONE, "one-prompt"),
     "multi-task": Variant("One prompt, multi-task", _ALONE, "multi-task"),
     # Ablations.

@@ -101,7 +101,7 @@ class Eviction(Record):
     rows_after: int
     variance_kept: float
     dropped: tuple[str, ...] = ()
-    """The sources of the prompts that left whole. PCA mixes all prompts, so it names none."""
+    """The sources of the prompts that left. PCA on rows mixes all prompts, so it names none."""
 
 
 class Influence(Record):
@@ -112,6 +112,16 @@ class Influence(Record):
     weight: float
     """The mean aggregation weight of its rows. It starts at 1."""
     gate: float | None = None
+
+
+class TriedStart(Record):
+    """A prompt that a task might have started from."""
+
+    source: str | None
+    """The task that trained it. None for the untrained one."""
+    loss: float
+    """The mean over some of the task's training rows, before any update."""
+    chosen: bool
 
 
 class TrainingReport(Record):
@@ -128,4 +138,7 @@ class TrainingReport(Record):
     influences: tuple[Influence, ...] = ()
     started_from: str | None = None
     """The last task that moved the warm start which this one took, or a name for one that De-Q made."""
+    lineage: tuple[str, ...] = ()
+    """That task, then the one that it started from, and so on, as far as the queue knows."""
+    tried: tuple[TriedStart, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -87,6 +87,8 @@ class Breakdown(Record):
 class TaskEvaluation(Scores, Breakdown):
     learned_score: float
     """On its own test rows, when it was learned."""
+    alone_score: float | None = None
+    """On the same rows, trained with no earlier task. Only where `transfer` was asked for."""
 
 
 class Evaluation(Record):
@@ -95,6 +97,8 @@ class Evaluation(Record):
     backward_transfer: float | None
     """None on fresh rows, where a change is drift and not forgetting."""
     forward_transfer: float | None
+    stream_gain: float | None = None
+    """The mean of a task's score less its `alone_score`."""
     tasks: dict[str, TaskEvaluation]
     warnings: tuple[str, ...] = ()
 

@@ -214,11 +214,16 @@ class Stream:
         *,
         options: ReadOptions = DEFAULT_OPTIONS,
         at: Rev | None = None,
+        transfer: bool = False,
+        progress: Progress | None = None,
     ) -> Evaluation:
-        """Runs every task, or one, on its stored test rows; or one task on fresh `rows`."""
+        """Runs every task, or one, on its stored test rows; or one task on fresh `rows`.
+
+        With `transfer`, each is also trained alone, to show what the stream gained for it. Nothing is published.
+        """
         from qtuning.operations.audit.evaluation import evaluate
 
-        return evaluate(self._workspace, self._workspace.at(at), task, rows, options)
+        return evaluate(self._workspace, self._workspace.at(at), task, rows, options, transfer, progress)
 
     def export(self, task: str, folder: Location, *, at: Rev | None = None) -> Exported:
         """Writes the task to a new folder, which `qtuning.Export` loads without the store."""

@@ -205,7 +205,10 @@ def _provenance(step: Provenance) -> Iterator[tuple[str, str]]:
         kept = f"{cut.variance_kept:.1%} of the variance kept"
         yield "De-Q", f"{cut.method}: {cut.rows_before} to {cut.rows_after} rows, {kept}{dropped}"
     if run.started_from:
-        yield "warm start", run.started_from
+        yield "warm start", ", which started from ".join(run.lineage or [run.started_from])
+    if run.tried:
+        ranked = sorted(run.tried, key=lambda start: (not start.chosen, start.loss))
+        yield "start losses", ", ".join(f"{start.source or '(untrained)'} {start.loss:.2f}" for start in ranked)
     yield (
         "training",
         f"{run.steps} updates in {run.seconds:.1f} s on {run.device}, peak {run.peak_memory_bytes >> 20} MiB",

@@ -3,6 +3,7 @@
 import csv
 import json
 import shlex
+from collections.abc import Callable
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
@@ -13,6 +14,7 @@ import typer
 from qtuning.cli.terminal import say
 
 TASKS = ("card_issues", "payment_disputes", "transfers", "account_help", "travel_desk", "hr_helpdesk")
+SLOT_TASKS = ("GetWeather", "BookRestaurant", "PlayMusic", "AddToPlaylist")
 MENDED = "payment_disputes"
 QUESTION = "I left my wallet on the train and my card was in it"
 
@@ -22,6 +24,9 @@ def demo(
     folder: Annotated[
         Path | None, typer.Argument(metavar="[DIR]", help="The new workspace; ./demo, or ./demo-2, if left out.")
     ] = None,
+    transfer: Annotated[
+        bool, typer.Option("--transfer", help="Instead, show what extraction tasks gain from each other on Flan-T5.")
+    ] = False,
 ) -> None:
     """Learn six sample tasks through a queue of three, correct one, then evaluate, roll back and verify."""
     if folder is None:
@@ -35,6 +40,24 @@ def demo(
         if code := context.find_root().command.main(["-C", str(folder), *arguments], standalone_mode=False):
             raise typer.Exit(code)
 
+    (_transfer_story if transfer else _main_story)(run, folder)
+    say()
+    say(f"Look around with `qtuning -C {shlex.quote(str(folder))} log`, or run `dvc dag` in that folder.")
+
+
+def _transfer_story(run: Callable[..., None], folder: Path) -> None:
+    samples = files("qtuning") / "slot_samples"
+    settings = ("--set", "generation.metric=exact_match", "--set", "evaluation.budget=0")
+    run("init", str(folder), "--model", "google/flan-t5-small", *settings)
+    for number, task in enumerate(SLOT_TASKS, 1):
+        shown = "add TASK slot_samples/TASK  # four times" if number == 1 else ""
+        run("add", task, str(samples / f"{number}_{task}"), shown=shown)
+    run("ingest")
+    run("show", "--task", SLOT_TASKS[-1])
+    run("evaluate", "--transfer")
+
+
+def _main_story(run: Callable[..., None], folder: Path) -> None:
     samples = files("qtuning") / "samples"
     run("init", str(folder), "--set", "queue.size=3")
     for task in TASKS:
@@ -56,8 +79,6 @@ def demo(
     run("rollback", "4", "--yes")
     run("rollback", "8", "--yes", "--reason", "undo the rollback")
     run("verify")
-    say()
-    say(f"Look around with `qtuning -C {shlex.quote(str(folder))} log`, or run `dvc dag` in that folder.")
 
 
 def _mislabelled(rows: list[dict[str, str]]) -> list[dict[str, str]]:

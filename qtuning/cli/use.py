@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from qtuning.cli.arguments import At, Json, Task, open_stream, reads_rows
-from qtuning.cli.terminal import end_if_json, figure, print_breakdown, print_json, print_table, say, warn
+from qtuning.cli.terminal import end_if_json, figure, print_breakdown, print_json, print_table, progress_bar, say, warn
 from qtuning.errors import InputError
 from qtuning.records import Answer
+from qtuning.results import Evaluation
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 from qtuning.workspace.workspace import Workspace
 
@@ -56,13 +57,22 @@ def evaluate(
     options: ReadOptions,
     task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="One task; all if left out.")] = None,
     source: Annotated[str | None, typer.Option("--input", metavar="FILE", help="Fresh rows for TASK.")] = None,
+    transfer: Annotated[
+        bool, typer.Option("--transfer", help="Also train each task alone, to show what the stream gained for it.")
+    ] = False,
     at: At = None,
     as_json: Json = False,
 ) -> None:
     """Run every task again from its snapshot, or score one on fresh rows. Publishes nothing."""
-    result = open_stream(context).evaluate(task, source, options=options, at=at)
+    with progress_bar("evaluating") as progress:
+        result = open_stream(context).evaluate(
+            task, source, options=options, at=at, transfer=transfer, progress=progress
+        )
     warn(result.warnings)
     end_if_json(as_json, result)
+    if transfer:
+        _print_gains(result)
+        return
     rows = [
         (name, figure(s.score), figure(s.learned_score), s.metric, figure(s.metrics.get("macro_f1")), s.rows)
         for name, s in result.tasks.items()
@@ -77,6 +87,16 @@ def evaluate(
         print_breakdown(*result.tasks.values())
     elif any(scores.by_label for scores in result.tasks.values()):
         say("`qtuning evaluate TASK` adds each label's precision and recall, and the commonest confusions.")
+
+
+def _print_gains(result: Evaluation) -> None:
+    rows = [
+        (name, figure(s.score), figure(s.alone_score), figure(s.score - s.alone_score, "+z.3f"), s.metric, s.rows)
+        for name, s in result.tasks.items()
+        if s.alone_score is not None
+    ]
+    print_table(("task", "in the stream", "alone", "gain", "measure", "rows"), rows)
+    say(f"The stream gained {figure(result.stream_gain, '+z.3f')} on average. One task's gain may be chance.")
 
 
 def _spoken(answer: Answer) -> str:

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from qtuning.learning.memory import Memory
-from qtuning.learning.prompt import Prompt
-from qtuning.learning.starts import Parts
+from qtuning.learning.prompt import Parts, Prompt
 from qtuning.records import Influence
 from qtuning.settings.recipes import Rates
 
@@ -28,6 +27,7 @@ class Composer(nn.Module):
         aggregation: bool,
         gates: Tensor | None = None,
         depth_layers: int = 0,
+        ahead: Tensor | None = None,
     ) -> None:
         """`start` is [length, width]. `gates` is [layers, heads, prompts], the prefix first and P last."""
         super().__init__()
@@ -41,6 +41,7 @@ class Composer(nn.Module):
         self.v = nn.Parameter(torch.ones(width)) if aggregation else None
         self.gates = None if gates is None else nn.Parameter(gates)
         self.depth = nn.Parameter(torch.zeros(depth_layers, length, width)) if depth_layers else None
+        self.ahead = None if ahead is None else nn.Parameter(ahead)
 
     def forward(self) -> Prompt:
         queue = self.grown_queue()
@@ -54,7 +55,7 @@ class Composer(nn.Module):
             gates = torch.cat([prefix_gates, self.gates[..., 1:, None].expand(-1, -1, -1, length).flatten(2)], dim=2)
         if self.depth is not None:
             depth = nn.functional.pad(self.depth, (0, 0, len(rows) - length, 0))
-        return Prompt(rows, gates, depth)
+        return Prompt(rows, gates, depth, self.ahead)
 
     def grown_queue(self) -> Tensor:
         """The unweighted queue with the new prompt at its end."""
@@ -63,13 +64,14 @@ class Composer(nn.Module):
 
     def prefix_alone(self) -> Prompt:
         gates = None if self.gates is None else self.gates.detach()[..., :1].expand(-1, -1, len(self.prefix))
-        return Prompt(self.prefix * self.scale, gates)
+        return Prompt(self.prefix * self.scale, gates, ahead=None if self.ahead is None else self.ahead.detach())
 
     @torch.no_grad()
     def own_parts(self) -> Parts:
         """A copy, on the CPU, of what belongs to the new prompt alone."""
         gates = None if self.gates is None else self.gates[..., -1]
-        parts = {"rows": self.grown_queue()[len(self.queue) :], "gates": gates, "depth": self.depth}
+        rows = self.grown_queue()[len(self.queue) :]
+        parts = {"rows": rows, "gates": gates, "depth": self.depth, "ahead": self.ahead}
         return {name: part.to("cpu", copy=True) for name, part in parts.items() if part is not None}
 
     @torch.no_grad()
@@ -79,15 +81,21 @@ class Composer(nn.Module):
             self.gates[..., -1].copy_(parts["gates"])
         if self.depth is not None:
             self.depth.copy_(parts["depth"])
+        if self.ahead is not None:
+            self.ahead.copy_(parts["ahead"])
+
+    def kinds(self) -> dict[str, list[Tensor]]:
+        """The parameters by the name of their rate."""
+        rates = {"embedding": "prompt", "u": "aggregation", "v": "aggregation", "ahead": "gates"}
+        kinds: dict[str, list[Tensor]] = {}
+        for name, parameter in self.named_parameters():
+            if parameter.numel():
+                kinds.setdefault(rates.get(name, name.partition(".")[0]), []).append(parameter)
+        return kinds
 
     def groups(self, rates: Rates) -> list[dict[str, Any]]:
         """The optimiser's parameter groups."""
-        by_name = {**rates._asdict(), "embedding": rates.prompt, "u": rates.aggregation, "v": rates.aggregation}
-        groups: dict[float, list[Tensor]] = {}
-        for name, parameter in self.named_parameters():
-            if parameter.numel():
-                groups.setdefault(by_name[name.partition(".")[0]], []).append(parameter)
-        return [{"params": parameters, "lr": rate} for rate, parameters in groups.items()]
+        return [{"params": parameters, "lr": getattr(rates, kind)} for kind, parameters in self.kinds().items()]
 
     @torch.no_grad()
     def remember(self, memory: Memory, name: str) -> Memory:

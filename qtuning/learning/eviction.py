@@ -21,11 +21,10 @@ def evict(memory: Memory, *, size: int, method: str, rescale: bool, seed: int) -
         queue, variance = principal_rows(memory.queue, keep * length, rescale=rescale)
         sources = tuple(f"(merged {number + 1})" for number in range(keep))
     else:
-        draw = random.Random(f"{seed}/{memory.evictions}")
-        kept = list(range(count - keep, count)) if method == "fifo" else sorted(draw.sample(range(count), keep))
+        kept = kept_prompts(count, keep, method, random.Random(f"{seed}/{memory.evictions}"))
         prompts = memory.queue.unflatten(0, (count, length))
         spread = (prompts - memory.queue.mean(dim=0)).square().sum(dim=(1, 2))
-        queue, variance = prompts[kept].flatten(0, 1), _share(spread[kept], spread)
+        queue, variance = prompts[kept].flatten(0, 1), share_of(spread[kept], spread)
         sources = tuple(memory.sources[index] for index in kept)
         dropped = tuple(source for index, source in enumerate(memory.sources) if index not in kept)
     eviction = Eviction(
@@ -33,6 +32,10 @@ def evict(memory: Memory, *, size: int, method: str, rescale: bool, seed: int) -
     )
     starts = memory.starts and memory.starts.cut(keep)
     return replace(memory, queue=queue, sources=sources, evictions=memory.evictions + 1, starts=starts), eviction
+
+
+def kept_prompts(count: int, keep: int, method: str, draw: random.Random) -> list[int]:
+    return list(range(count - keep, count)) if method == "fifo" else sorted(draw.sample(range(count), keep))
 
 
 def principal_rows(rows: Tensor, keep: int, *, rescale: bool) -> tuple[Tensor, float]:
@@ -49,8 +52,8 @@ def principal_rows(rows: Tensor, keep: int, *, rescale: bool) -> tuple[Tensor, f
     rank = min(keep, int((values > 1e-5 * values[0]).sum()))
     kept = centred.new_zeros(keep, rows.shape[1])
     kept[:rank] = directions[:rank] * (centred.norm(dim=1).mean() if rescale else values[:rank, None])
-    return (kept + mean if rescale else kept).float(), _share(values[:keep].square(), values.square())
+    return (kept + mean if rescale else kept).float(), share_of(values[:keep].square(), values.square())
 
 
-def _share(part: Tensor, whole: Tensor) -> float:
+def share_of(part: Tensor, whole: Tensor) -> float:
     return min(1.0, float(part.sum() / whole.sum())) if whole.sum() > 0 else 1.0

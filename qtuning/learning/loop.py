@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from qtuning.errors import TrainingError
@@ -15,7 +16,7 @@ from qtuning.learning.composer import Composer
 from qtuning.learning.protocols import Backbone, Example, Readout
 from qtuning.learning.retention import Retention
 from qtuning.learning.sampler import Sampler, shuffled_rows
-from qtuning.settings.recipes import Rates, Recipe
+from qtuning.settings.recipes import Descent, Rates, Recipe
 
 
 def fit(
@@ -26,6 +27,7 @@ def fit(
     recipe: Recipe,
     *,
     rates: Rates,
+    descent: Descent,
     updates: int,
     batch_size: int,
     retention: Retention | None = None,
@@ -36,7 +38,7 @@ def fit(
 
     That is the last one, unless an earlier one, update 0 included, does better on `validation`.
     """
-    optimiser = torch.optim.Adam(composer.groups(rates), fused=True)
+    optimiser = torch.optim.Adam(composer.groups(rates), betas=(descent.momentum, 0.999), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, partial(rate_factor, updates, recipe.falling_share))
     gradients = Gradients(backbone, composer, readout, retention)
     batches, retained = sampler.batches(batch_size), shuffled_rows(len(sampler.pool), batch_size)
@@ -57,6 +59,9 @@ def fit(
         loss = gradients.compute(batch, next(retained) if update % recipe.retention_period == 0 else [])
         if not math.isfinite(loss):
             raise TrainingError(f"The loss became {loss} at update {update + 1}. Try again with a lower train.rate.")
+        if descent.unit_gradients:
+            for kind in composer.kinds().values():
+                scale_to_unit([parameter.grad for parameter in kind if parameter.grad is not None])
         optimiser.step()
         schedule.step()
     return best.restore()
@@ -108,6 +113,12 @@ class Gradients:
 
     def _parts(self, rows: Sequence[Any]) -> list[Sequence[Any]]:
         return [rows[first :: self.parts] for first in range(min(self.parts, len(rows)))]
+
+
+def scale_to_unit(gradients: Sequence[Tensor]) -> None:
+    length = torch.nn.utils.get_total_norm(gradients) + 1e-12
+    for gradient in gradients:
+        gradient.div_(length)
 
 
 def rate_factor(updates: int, falling_share: float, update: int) -> float:

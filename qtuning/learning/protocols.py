@@ -50,6 +50,10 @@ class Readout(Protocol):
     def loss(self, prompt: Prompt, examples: Sequence[Example], *, training: bool) -> Tensor:
         """The negative log-likelihood, summed over the `terms` of these examples."""
 
+    def choices(self, prompt: Prompt, examples: Sequence[Example]) -> tuple[Tensor, Tensor, list[int]]:
+        """Logits [decisions, options], the right option of each, and how many decisions each example has."""
+        raise NotImplementedError("A head is fitted to its prompt, so it has no choices before training.")
+
     def terms(self, examples: Sequence[Example]) -> int:
         """What the loss is averaged over: rows, or target tokens."""
         return len(examples)

@@ -10,12 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from qtuning.learning.prompt import Parts
 from qtuning.settings.recipes import StartRules
 
 MERGED = "(merged)"
-
-Parts = dict[str, Tensor]
-"""Of one prompt: its `rows`, and its `gates` and `depth` if the stream has them."""
 
 
 @dataclass(frozen=True, eq=False)

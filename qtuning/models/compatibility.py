@@ -44,10 +44,16 @@ def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
         return (recipe.additions if value == "auto" else bool(value)) and not obstacle
 
     headless = f"{pin.id}, which has no head" if family.writes else None
+    starting = settings.queue.use == "start"
+    if starting and (paper or pin.family not in recipe.starting):
+        cause = "method=paper" if paper else f"{pin.id} ({pin.family}) under recipe {settings.recipe}"
+        raise SettingError(f"queue.use=start does not go with {cause}. Use attend.")
+    cold = f"queue.use=attend on {pin.id}" if family.writes and not starting else None
+    shallow = attention == "joint" and recipe.families[pin.family].ahead is None
     prompt = {
         "gates": addition("prompt.gates", settings.prompt.gates),
-        "depth": addition("prompt.depth", settings.prompt.depth, "attention=joint" if attention == "joint" else None),
-        "warm_start": addition("prompt.warm_start", settings.prompt.warm_start, headless),
+        "depth": addition("prompt.depth", settings.prompt.depth, "attention=joint" if shallow else None),
+        "warm_start": addition("prompt.warm_start", settings.prompt.warm_start, cold),
     }
     readout = {name: addition(f"readout.{name}", value, headless) for name, value in settings.readout}
     groups = {"prompt": settings.prompt.model_copy(update=prompt), "readout": Readout(**readout)}

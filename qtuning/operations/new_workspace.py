@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from qtuning.errors import InputError, StoreError
-from qtuning.models.compatibility import resolve_settings
 from qtuning.models.pins import pin_model
+from qtuning.models.presets import new_settings
 from qtuning.operations.commits import Proposal, append
 from qtuning.settings import Machine, Settings
 from qtuning.settings.keys import changed, split_local
@@ -20,7 +20,7 @@ _OURS = (CONFIG, ".qtuning", ".dvc", ".dvcignore", "dvc.yaml", "dvc.lock", "line
 
 def init(folder: Path, model: str, store: str | None, changes: Mapping[str, Any]) -> Workspace:
     shared, local = split_local(changes)
-    settings = changed(Settings(), shared)
+    changed(Settings(), shared)  # A bad one is refused before the model is fetched.
     workspace = _new_workspace(folder, open_backend(store).url if store else "store", changed(Machine(), local))
     taken = InputError(
         f"The store {workspace.store.url} already holds a stream. Use `qtuning clone`, or another store."
@@ -28,7 +28,7 @@ def init(folder: Path, model: str, store: str | None, changes: Mapping[str, Any]
     if workspace.store.log.last(-1) >= 0:
         raise taken
     pin = pin_model(model)
-    state = State(model=pin, settings=resolve_settings(pin, settings))
+    state = State(model=pin, settings=new_settings(pin, shared))
     _require_conditional_writes(workspace)
     if not append(workspace, None, Proposal("init", state, f"started a stream on {pin.id}")):
         raise taken

@@ -88,12 +88,15 @@ class Labeller(Readout):
         return framing.frame(row, framing.input_room(self.max_tokens, prompt_rows, self.height))
 
     def loss(self, prompt: Prompt, examples: Sequence[Row], *, training: bool) -> Tensor:
+        logits, truth, _ = self.choices(prompt, examples)
+        return cross_entropy(logits, truth, reduction="sum")
+
+    def choices(self, prompt: Prompt, examples: Sequence[Row]) -> tuple[Tensor, Tensor, list[int]]:
         """Only the true label's way through the tree is run, so the cost does not grow with the labels."""
         ways = [self.ways[row.truth] for row in examples]
         targets = [Tree.chain(row.truth[: len(way) - 1]) for row, way in zip(examples, ways, strict=True)]
         nodes, tokens = torch.tensor([fork for way in ways for fork in way], device=self.weight.device).T
-        logits = self._logits(self._states(prompt, examples, targets), self.barred[nodes])
-        return cross_entropy(logits, tokens, reduction="sum")
+        return self._logits(self._states(prompt, examples, targets), self.barred[nodes]), tokens, list(map(len, ways))
 
     def log_probabilities(self, prompt: Prompt, examples: Sequence[Row]) -> list[Tensor]:
         states = self._states(prompt, examples, [self.tree] * len(examples))

@@ -86,10 +86,13 @@ class Writer(Readout):
     def terms(self, examples: Sequence[Any]) -> int:
         return sum(len(row.truth) for row in examples)
 
+    def choices(self, prompt: Prompt, examples: Sequence[Any]) -> tuple[Tensor, Tensor, list[int]]:
+        logits, lessons = self._first_logits(prompt, examples)
+        truth = torch.tensor([token for lesson in lessons for token in lesson.targets], device=logits.device)
+        return logits, truth, [len(lesson.targets) for lesson in lessons]
+
     def log_probabilities(self, prompt: Prompt, examples: Sequence[Any]) -> list[Tensor]:
-        lessons = [self.lesson(row, len(prompt)) for row in examples]
-        lessons = [Lesson(inputs, targets[: self.recipe.retained_tokens]) for inputs, targets in lessons]
-        logits = self.generator.logits(self._states(self.generator.front(prompt), lessons))
+        logits, lessons = self._first_logits(prompt, examples)
         return list(logits.log_softmax(dim=-1).split([len(lesson.targets) for lesson in lessons]))
 
     def answer(self, states: Tensor, output: Sequence[int]) -> Answer:
@@ -104,6 +107,11 @@ class Writer(Readout):
 
     def _room(self, prompt_rows: int) -> int:
         return self.framing.input_room(self.max_tokens, prompt_rows, self.max_output)
+
+    def _first_logits(self, prompt: Prompt, examples: Sequence[Any]) -> tuple[Tensor, list[Lesson]]:
+        lessons = [self.lesson(row, len(prompt)) for row in examples]
+        lessons = [Lesson(inputs, targets[: self.recipe.retained_tokens]) for inputs, targets in lessons]
+        return self.generator.logits(self._states(self.generator.front(prompt), lessons)), lessons
 
     def _states(self, front: Front, lessons: Sequence[Lesson]) -> Tensor:
         """The state that predicts each target token."""

@@ -45,6 +45,10 @@ class LiveTask:
     after: str | None
     """The task of its parent step."""
 
+    @property
+    def attends(self) -> bool:
+        return self.step.settings["queue.use"] == "attend"
+
 
 @dataclass(frozen=True)
 class Facts:

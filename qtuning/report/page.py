@@ -34,7 +34,7 @@ def render(facts: Facts) -> str:
     )
     environment.filters["figure"] = lambda value, form=".3f": "-" if value is None else format(value, form)
     columns = facts.columns
-    weights = [influence.weight for task in facts.tasks for influence in task.step.training.influences]
+    weights = [one.weight for task in facts.tasks if task.attends for one in task.step.training.influences]
     return environment.get_template("report.html").render(
         facts=facts,
         draw=charts,

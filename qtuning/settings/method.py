@@ -18,9 +18,7 @@ class Prompt(Record):
     mlp: Annotated[bool, Scope.TASK, Field(description="Train the prompt through a residual MLP.")] = True
     gates: Annotated[Addition, Scope.INIT, Field(description="Learn a bias on the attention to each prompt.")] = "auto"
     depth: Annotated[Addition, Scope.INIT, Field(description="Learn an offset to the prompt in every layer.")] = "auto"
-    warm_start: Annotated[
-        Addition, Scope.TASK, Field(description="On an encoder, start from the prompts of like tasks.")
-    ] = "auto"
+    warm_start: Annotated[Addition, Scope.TASK, Field(description="Start from the prompts of like tasks.")] = "auto"
 
 
 class Prefix(Record):
@@ -28,6 +26,12 @@ class Prefix(Record):
 
 
 class Queue(Record):
+    use: Annotated[
+        Literal["attend", "start"],
+        Scope.INIT,
+        Absent("attend"),
+        Field(description="A task attends to the queue's rows, or starts from its best whole prompt."),
+    ] = "attend"
     size: Annotated[int, Scope.STREAM, Field(ge=1, description="Prompts that the queue holds.")] = 10
     eviction: Annotated[
         Literal["pca", "fifo", "random", "none"], Scope.STREAM, Field(description="How De-Q makes room.")

@@ -5,8 +5,8 @@ Code takes these values as arguments, and never asks for a recipe's number.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from qtuning.records import FamilyName
 
@@ -20,6 +20,16 @@ class Rates(NamedTuple):
     aggregation: float
     gates: float
     depth: float
+
+
+@dataclass(frozen=True)
+class Descent:
+    momentum: float = 0.9
+    unit_gradients: bool = False
+    """Whether the gradient of each kind of parameter is scaled to length 1 before Adam sees it.
+
+    In a short run Adam remembers the first, large gradients, and without this hardly moves once most rows are fitted.
+    """
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,9 @@ class Tuning:
     """The embeddings' root mean square is taken over this many."""
     starting_tokens: int | None
     """A prompt starts from tokens among this many. Vocabularies list frequent ones early."""
+    ahead: float | None = None
+    """Where the gate on attention to later places starts, under `joint`. Without one, `joint` has no depth either."""
+    descent: Descent = Descent()
 
 
 @dataclass(frozen=True)
@@ -78,6 +91,12 @@ class StartRules:
     """How far a start falls back towards the origin when it is used, so that it stays bounded on an endless stream."""
     resumed: float = 1.0
     """The least share of its updates that an append takes, if it goes on from the task's own prompt."""
+    trial_share: float = 0.4
+    """Choosing a start reads this share of the rows that the updates read, and makes no backward pass."""
+    trial_rows: tuple[int, int] = (4, 32)
+    """The fewest and the most for each candidate."""
+    trial_errors: float = 2.0
+    """A candidate whose loss is within this many standard errors of the lowest counts as no worse."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +104,11 @@ class Recipe:
     """The defaults, here and in the rules above, are recipe 1. A later recipe replaces some."""
 
     families: Mapping[FamilyName, Tuning]
+    """Under `queue.use=attend`."""
+    starting: Mapping[FamilyName, Tuning] = field(default_factory=dict)
+    """Under `queue.use=start`, which a new stream takes if its family is here."""
+    starting_settings: Mapping[str, Any] = field(default_factory=dict)
+    """The defaults that go with that."""
     head: HeadRules = HeadRules()
     starts: StartRules = StartRules()
     additions: bool = True
@@ -98,7 +122,7 @@ class Recipe:
     retention_period: int = 8
     """Retention needs passes of its own, so it runs every so many updates, with that many times its weight."""
     retained_tokens: int = 8
-    """Retention compares the first target tokens only, as each holds a whole vocabulary of numbers."""
+    """Retention and the choice of a start see only the first target tokens: each has a vocabulary of numbers."""
     longest_prefix: float = 0.75
     """In training, a plain text's prefix is from none of its tokens to just under this share of them."""
     output_growth: tuple[float, int] = (1.5, 4)
@@ -116,5 +140,36 @@ _FIRST = Recipe(
         "decoder": replace(_T5, attention="causal", rates=Rates(0.03, 0.02, 1e-3, 0.01, 0.1, 0.05)),
     }
 )
-RECIPES = {1: _FIRST, 2: replace(_FIRST, starts=StartRules(resumed=0.5))}
+_T5_STARTING = replace(
+    _T5,
+    rates=Rates(0.2, 0.1, 1e-3, 0.01, 0.05, 0.035),
+    gates=(0.0, 0.0, -1.5),
+    update_bounds=(20, 1000),
+    descent=Descent(momentum=0.7, unit_gradients=True),
+)
+_DECODER = replace(_FIRST.families["decoder"], ahead=-8.0)
+_SECOND = replace(
+    _FIRST,
+    families={**_FIRST.families, "decoder": _DECODER},
+    starts=StartRules(resumed=0.5),
+    starting={
+        "encoder-decoder": _T5_STARTING,
+        "decoder": replace(
+            _DECODER,
+            rates=Rates(0.03, 0.02, 1e-3, 0.01, 0.05, 0.015),
+            update_bounds=_T5_STARTING.update_bounds,
+            descent=_T5_STARTING.descent,
+        ),
+    },
+    starting_settings={
+        "queue.use": "start",
+        "prompt.warm_start": True,
+        "prompt.length": 40,
+        "prefix.length": 0,
+        "queue.aggregation": False,
+        "retention.weight": 0.0,
+        "train.batch_size": 8,
+    },
+)
+RECIPES = {1: _FIRST, 2: _SECOND}
 NEWEST = max(RECIPES)

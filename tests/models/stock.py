@@ -12,6 +12,8 @@ from qtuning.models.families import FAMILIES
 def random_prompt(backbone, rows):
     shapes = [(rows, backbone.width), (backbone.layers, backbone.heads, rows), (backbone.layers, rows, backbone.width)]
     parts = [torch.randn(shape).mul(size).requires_grad_() for shape, size in zip(shapes, (0.3, 1, 0.3), strict=True)]
+    if (backbone.attention, backbone.pin.family) == ("joint", "decoder"):
+        return Prompt(*parts, torch.randn(backbone.layers, backbone.heads, requires_grad=True))
     return Prompt(*parts[: 2 if backbone.attention == "joint" else 3])
 
 
@@ -46,6 +48,8 @@ def stock_logits(backbone, prompt, inputs, targets):
         mask = mask.repeat(1, backbone.heads, 1, 1)
         if prompt.gates is not None:
             mask[0, :, first_query:, :rows] += prompt.gates[layer][:, None]
+        if prompt.ahead is not None:
+            mask = mask + prompt.ahead[layer][:, None, None] * torch.ones(mask.shape[2:]).triu(1)
         return mask
 
     def before_layer(layer, _module, args, kwargs):

@@ -1,5 +1,7 @@
 """The packed, cached and mixed passes of T5 and the decoder-only models, held to the stock model."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -117,3 +119,15 @@ class TestPrefixLanguageModelling:
     def test_the_last_input_token_reaches_back_as_far_as_the_mode_says(self, family, attention):
         unchanged = {"joint": 0, "isolated": 3, "causal": 5}[attention]
         assert self.changed(family, attention, inputs=(9, 10, 30)) == [False] * unchanged + [True] * (9 - unchanged)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_with_its_gate_shut_the_prefix_mask_is_the_causal_one_and_an_old_prompt_beside_it_is_open(family):
+    joint, causal = (tiny_backbone(family, attention) for attention in ("joint", "causal"))
+    old = random_prompt(causal, 3)
+    shut = replace(old, ahead=torch.full((joint.layers, joint.heads), -100.0))
+    row = [(9, 10, 11)], [Tree.chain((20,))]
+    together = joint.network.read([joint.front(shut), joint.front(old)], row[0] * 2, row[1] * 2)[0]
+    apart = [generator.states(generator.front(old), *row) for generator in (causal, joint)]
+    torch.testing.assert_close(together, torch.cat(apart), atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(*apart, atol=1e-3)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from qtuning.learning.prompt import Prompt
@@ -132,3 +133,20 @@ def stack_gates(fronts: Sequence[Front]) -> Tensor | None:
         fronts = fronts[:1]
     gates = [front.prompt.gates.permute(2, 0, 1) for front in fronts if front.prompt.gates is not None]
     return pad_sequence(gates).permute(2, 1, 3, 0) if gates else None
+
+
+def stack_depth(spans: Sequence[Span]) -> Tensor | None:
+    """[layers, places, width], zero at inputs and targets. A stream's prompts all have offsets, or none has."""
+    offsets = [
+        pad(span.prompt.depth, (0, 0, 0, span.size - span.rows))
+        for span in spans
+        if span.prompt and span.prompt.depth is not None
+    ]
+    return torch.cat(offsets, dim=1) if offsets else None
+
+
+def stack_ahead(spans: Sequence[Span]) -> Tensor | None:
+    """[layers, rows, heads]. A prompt without this gate, as those of recipe 1 are, sees ahead in full."""
+    gates = [span.prompt.ahead if span.prompt else None for span in spans]
+    some = next((gate for gate in gates if gate is not None), None)
+    return None if some is None else torch.stack([torch.zeros_like(some) if g is None else g for g in gates], dim=1)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from qtuning.models.attention.masks import PADDING, PROMPT, add_gates, attention_bias
 from qtuning.models.attention.packed import Grid
-from qtuning.models.attention.spans import Block, Context, Span
+from qtuning.models.attention.spans import Block, Context, Span, stack_ahead, stack_depth
 
 
 class SpanPlan:
@@ -29,7 +29,7 @@ class SpanPlan:
         )
         self.parts = self.grid.spread(self.packed_parts).masked_fill(~self.grid.real, PADDING)
         self.positions = self.grid.spread(self.packed_positions)
-        self.depth = spans[0].prompt.depth if spans[0].prompt else None
+        self.depth, self.ahead = stack_depth(spans), stack_ahead(spans)
         self.keys: dict[int, Tensor] = {}
         self.values: dict[int, Tensor] = {}
 
@@ -47,7 +47,6 @@ class SpanPlan:
             self.source_bias = torch.where(padding, -torch.inf, 0.0)[:, None, None]
 
     def enter(self, layer: int, states: Tensor) -> Tensor:
-        """Only a prompt that is run on its own has depth offsets."""
         return states if self.depth is None else deepen(states, self.depth[layer, :, None])
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
@@ -63,6 +62,8 @@ class SpanPlan:
             self.values.setdefault(layer, values[-1])
         if context.gates is not None and (cross or not context.sources):
             bias = add_gates(bias, context.gates[layer], self.parts)
+        if self.ahead is not None:
+            bias = bias + self.ahead[layer, :, :, None, None] * torch.ones_like(bias[0, 0]).triu(1)
         output = _attention(self.by_row(query[:, :, 0] * scaling), keys, values, bias)
         return self.grid.pack(output.transpose(1, 2))[:, None]
 

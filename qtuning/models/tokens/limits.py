@@ -36,7 +36,8 @@ def shared_positions(config: dict[str, Any]) -> int | None:
 
 
 def full_prompt_rows(settings: MethodSettings) -> int:
-    return settings.prefix.length + settings.queue.size * settings.prompt.length
+    prompts = settings.queue.size if settings.queue.use == "attend" else 1
+    return settings.prefix.length + prompts * settings.prompt.length
 
 
 def length_sorted_batches(lengths: Sequence[int], tokens: int = BATCH_TOKENS) -> list[list[int]]:

@@ -1,8 +1,11 @@
 """Runs stored snapshots on stored or fresh rows. Nothing is published."""
 
+from functools import partial
 from typing import Any
 
 from qtuning.errors import InputError
+from qtuning.operations.audit.transfer import score_alone
+from qtuning.operations.ingest.job import Progress
 from qtuning.operations.scores import average, backward_transfer, breakdown, forward_transfer
 from qtuning.results import Evaluation, TaskEvaluation
 from qtuning.store.revision import Revision
@@ -13,13 +16,25 @@ from qtuning.tasks.report import few_rows_warning
 from qtuning.workspace.workspace import Workspace
 
 
-def evaluate(workspace: Workspace, revision: Revision, name: str | None, rows: Any, options: ReadOptions) -> Evaluation:
+def evaluate(
+    workspace: Workspace,
+    revision: Revision,
+    name: str | None,
+    rows: Any,
+    options: ReadOptions,
+    transfer: bool = False,
+    progress: Progress | None = None,
+) -> Evaluation:
     if (fresh := rows is not None) and name is None:
         raise InputError("Fresh rows are scored against one task. Name it.")
-    scored = []
+    if fresh and transfer:
+        raise InputError("--transfer compares on a task's stored test rows. Leave out --input.")
+    scored, alone = [], {}
     for task in revision.live if name is None else [revision.task(name)]:
         table = read_labelled(rows, options) if fresh else from_parquet(revision.objects.get(task.test))
         scored.append((task, workspace.answerer(revision, task.snapshot).score(table)))
+        if transfer:
+            alone[task.task] = score_alone(workspace, revision, task, progress and partial(progress, task.task))
     now = {task.task: scores.score for task, scores in scored}
     then = {task.task: task.score for task, _ in scored}
     untuned = {task.task: task.untuned_score for task, _ in scored}
@@ -28,8 +43,11 @@ def evaluate(workspace: Workspace, revision: Revision, name: str | None, rows: A
         average=average(now.values()),
         backward_transfer=None if fresh else backward_transfer(then, now),
         forward_transfer=None if fresh else forward_transfer(then, untuned),
+        stream_gain=average(now[name] - score for name, score in alone.items()),
         tasks={
-            task.task: TaskEvaluation(**dict(scores), **dict(breakdown(scores)), learned_score=task.score)
+            task.task: TaskEvaluation(
+                **dict(scores), **dict(breakdown(scores)), learned_score=task.score, alone_score=alone.get(task.task)
+            )
             for task, scores in scored
         },
         warnings=tuple(f"{task.task}: {few}" for task, scores in scored if (few := few_rows_warning(scores.rows))),

@@ -16,14 +16,14 @@ def updates_for(backbone: Backbone, settings: MethodSettings, rows: int, share: 
     """They grow with the data. On a few rows, more of them only learn noise and hand it on to like tasks."""
     if settings.train.steps != "auto":
         return settings.train.steps
-    tuning = _tuning(backbone, settings)
+    tuning = tuning_for(backbone, settings)
     fewest, most = tuning.update_bounds
     passes = math.ceil(tuning.passes * rows / settings.train.batch_size)
     return math.ceil(share * min(most, max(fewest, tuning.extra_updates + passes)))
 
 
 def rates_for(backbone: Backbone, settings: MethodSettings) -> Rates:
-    rates, asked = _tuning(backbone, settings).rates, settings.train.rate
+    rates, asked = tuning_for(backbone, settings).rates, settings.train.rate
     return rates if asked == "auto" else Rates(*(rate * (asked / rates.prompt) for rate in rates))
 
 
@@ -32,9 +32,10 @@ def first_memory(backbone: Backbone, settings: MethodSettings) -> Memory:
 
 
 def new_composer(backbone: Backbone, memory: Memory, settings: MethodSettings) -> Composer:
-    tuning = _tuning(backbone, settings)
+    tuning = tuning_for(backbone, settings)
     prefix, older, new = tuning.gates
     gates = torch.tensor([prefix, *[older] * len(memory.sources), new])
+    ahead = tuning.ahead if settings.attention == "joint" and settings.prompt.gates else None
     return Composer(
         memory,
         _token_rows(backbone, settings, settings.prompt.length),
@@ -43,13 +44,15 @@ def new_composer(backbone: Backbone, memory: Memory, settings: MethodSettings) -
         aggregation=settings.queue.aggregation,
         gates=gates.repeat(backbone.layers, backbone.heads, 1) if settings.prompt.gates else None,
         depth_layers=backbone.layers if settings.prompt.depth else 0,
+        ahead=None if ahead is None else torch.full((backbone.layers, backbone.heads), ahead),
     ).to(backbone.device)
 
 
 def _token_rows(backbone: Backbone, settings: MethodSettings, count: int) -> Tensor:
-    embeddings = backbone.embeddings[: _tuning(backbone, settings).starting_tokens]
+    embeddings = backbone.embeddings[: tuning_for(backbone, settings).starting_tokens]
     return embeddings[torch.randint(len(embeddings), (count,)).to(backbone.device)].float()
 
 
-def _tuning(backbone: Backbone, settings: MethodSettings) -> Tuning:
-    return RECIPES[settings.recipe].families[backbone.pin.family]
+def tuning_for(backbone: Backbone, settings: MethodSettings) -> Tuning:
+    recipe = RECIPES[settings.recipe]
+    return (recipe.starting if settings.queue.use == "start" else recipe.families)[backbone.pin.family]

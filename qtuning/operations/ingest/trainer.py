@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,17 +13,14 @@ import torch
 
 from qtuning.errors import TrainingError
 from qtuning.learning.best_update import mean_loss
-from qtuning.learning.eviction import evict
 from qtuning.learning.loop import fit
-from qtuning.learning.memory import Memory
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Backbone, Example, Readout, no_prompt
-from qtuning.learning.retention import Retention
 from qtuning.learning.sampler import Sampler
 from qtuning.learning.snapshot import Snapshot
-from qtuning.learning.starts import Starts
 from qtuning.models.compatibility import resolve_settings
-from qtuning.operations.ingest.builders import first_memory, new_composer, rates_for, updates_for
+from qtuning.operations.ingest.builders import rates_for, tuning_for, updates_for
+from qtuning.operations.ingest.inheritance import WAYS, Heir
 from qtuning.readouts.readout import new_readout
 from qtuning.records import Edit, Eviction, TaskKind, TrainingReport
 from qtuning.settings.method import MethodSettings
@@ -45,10 +42,7 @@ def make_room(memory: bytes | None, settings: MethodSettings) -> tuple[bytes | N
     """Runs De-Q if the queue is full. A new stream has no memory."""
     if memory is None:
         return None, None
-    queue = settings.queue
-    cut, eviction = evict(
-        Memory.from_bytes(memory), size=queue.size, method=queue.eviction, rescale=queue.rescale, seed=settings.seed
-    )
+    cut, eviction = WAYS[settings.queue.use].make_room(memory, settings)
     return (memory if eviction is None else cut.to_bytes()), eviction
 
 
@@ -76,22 +70,12 @@ def train(
     with seeded(settings.seed, device):
         readout = new_readout(backbone, kind, train, settings)
         sampler = Sampler(train, readout.encode, recipe.pool_rows)
-        before = first_memory(backbone, settings) if memory is None else Memory.from_bytes(memory)
-        composer = new_composer(backbone, before, settings)
-        key = readout.key(sampler.pool) if settings.prompt.warm_start else None
-        starts, start = before.starts or Starts(composer.own_parts()), None
-        if key is not None:
-            key, starts = key.cpu(), starts.without(name) if anew else starts
-            start = None if anew else starts.nearest(key, recipe.starts.like)
-            composer.start_from(start.parts if start else starts.origin)
-        share = 1.0
-        if edit and start and start.source == name and not edit.changes.new_labels:
+        rows_read = updates_for(backbone, settings, len(train)) * min(batch_size, len(train))
+        heir = Heir(backbone, name, readout, sampler.pool, settings, rows_read, anew)
+        inherited = WAYS[settings.queue.use](memory, heir)
+        composer, share = inherited.composer, 1.0
+        if edit and inherited.lineage[:1] == (name,) and not edit.changes.new_labels:
             share = min(1.0, max(recipe.starts.resumed, edit.changes.added / len(train)))
-        retention = None
-        retains = before.evictions and len(before.prefix) and settings.retention.weight and not anew
-        if retains and before.previous is not None:
-            weight = settings.retention.weight * recipe.retention_period
-            retention = Retention(readout, before.previous.to(device), sampler.pool, weight)
         updates = fit(
             backbone,
             composer,
@@ -99,15 +83,13 @@ def train(
             sampler,
             recipe,
             rates=rates_for(backbone, settings),
+            descent=tuning_for(backbone, settings).descent,
             updates=updates_for(backbone, settings, len(train), share),
             batch_size=batch_size,
-            retention=retention,
+            retention=inherited.retention,
             validation=_validation_examples(readout, validation, recipe.validation_rows),
             progress=progress,
         )
-    after = composer.remember(before, name)
-    if key is not None:
-        after = replace(after, starts=starts.after(name, key, composer.own_parts(), recipe.starts))
     with torch.no_grad():
         prompt = composer()
     probe = sampler.pool[:PROBE_ROWS]
@@ -116,19 +98,22 @@ def train(
         raise TrainingError(f"{name}: the trained prompt gives a loss of {loss}. Try again with a lower train.rate.")
     paired = "text_pair" in train.column_names
     snapshot = Snapshot(kind, paired, backbone.pin.commit, settings.attention, prompt, *readout.state())
+    legacy = inherited.legacy()
     report = TrainingReport(
         steps=updates,
         loss=loss,
         trained_parameters=sum(tensor.numel() for tensor in (*composer.parameters(), *readout.parameters())),
-        influences=composer.influences(after.sources),
-        started_from=start.source if start else None,
+        influences=legacy.influences,
+        started_from=next(iter(inherited.lineage), None),
+        lineage=inherited.lineage,
+        tried=inherited.tried,
         warnings=readout.warnings + _collapse_warnings(backbone, readout, prompt, probe),
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         threads=torch.get_num_threads(),
         peak_memory_bytes=_peak_memory(device),
         seconds=time.perf_counter() - started,
     )
-    return Trained(snapshot.to_bytes(), after.to_bytes(), len(after.queue), report)
+    return Trained(snapshot.to_bytes(), legacy.memory, legacy.queue_rows, report)
 
 
 def untuned_score(

@@ -1,0 +1,44 @@
+"""Which of several prompts a new task should start from."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from qtuning.errors import TrainingError
+from qtuning.learning.prompt import Prompt
+from qtuning.learning.protocols import Example, Readout
+
+SOFTENINGS = (1.0, 0.7, 0.5, 0.3, 0.15)
+
+
+@torch.no_grad()
+def start_losses(readout: Readout, prompt: Prompt, examples: Sequence[Example], batch_size: int) -> Tensor:
+    """The loss of each example, at the temperature that suits the prompt best.
+
+    A trained prompt is too sure of itself on another task. Its plain loss is then above that of a prompt which knows
+    nothing, even where it ranks the answers far better, and a few updates mend the sureness.
+    """
+    rows = []
+    for start in range(0, len(examples), batch_size):
+        logits, truth, sizes = readout.choices(prompt, examples[start : start + batch_size])
+        decisions = torch.stack([cross_entropy(logits * by, truth, reduction="none") for by in SOFTENINGS]).cpu()
+        rows += [row.sum(dim=1) for row in decisions.split(sizes, dim=1)]
+    losses = torch.stack(rows, dim=1)
+    if not losses.isfinite().all():
+        raise TrainingError("A prompt of the queue gives this task no finite loss. Set prompt.warm_start=false for it.")
+    return losses[losses.mean(dim=1).argmin()]
+
+
+def choose(losses: Tensor, generations: Sequence[int], errors: float) -> int:
+    """Of the candidates within `errors` standard errors of the lowest loss, the one that most tasks have trained, and
+    of those the last. `losses` is [candidates, examples].
+
+    A few rows cannot rank like prompts, and the lowest loss alone often throws away what the later ones learned.
+    """
+    excess = losses - losses[losses.mean(dim=1).argmin()]
+    doubt = errors * excess.std(dim=1, correction=0) / math.sqrt(max(excess.shape[1] - 1, 1))
+    close = (excess.mean(dim=1) <= doubt).nonzero().flatten().tolist()
+    return max(close, key=lambda place: (generations[place], place))

@@ -1,0 +1,143 @@
+"""A generative stream's tasks start from the whole prompt that suits them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from qtuning import Stream
+from qtuning.errors import InputError, SettingError
+from qtuning.learning.prompt_queue import PromptQueue
+from qtuning.learning.snapshot import Snapshot
+from tests.learners import tiny_pin
+from tests.streams import answers, cli, drain, new_stream, rows, teach
+from tests.tiny import tiny_task
+
+GOLDEN = Path(__file__).parents[2] / "golden"
+
+
+def says(word, seed):
+    """A task whose every answer is one word."""
+    table = [{"text": text, "target": word} for text in tiny_task(12, seed)["text"].to_pylist()]
+    return {"train": table[:8], "test": table[8:]}
+
+
+def learned(stream, name, source, **options):
+    stream.add(name, source, **options)
+    drain(stream)
+    return stream.show(task=name).steps[0].training
+
+
+def prompt(stream, task):
+    head = stream._workspace.head()
+    return Snapshot.from_bytes(head.objects.get(head.task(task).snapshot)).prompt
+
+
+@pytest.fixture(params=["t5", "gpt2"])
+def two(request, tmp_path, shortcuts):
+    settings = {"prefix__length": 0, "queue__size": 4, "train__steps": 25, "train__rate": 0.5}
+    stream = new_stream(tmp_path / "two", family=request.param, **settings)
+    learned(stream, "cats", says("cat", 0))
+    learned(stream, "reds", says("red", 1))
+    return stream
+
+
+def test_a_task_starts_from_the_whole_prompt_that_suits_it_and_not_from_the_last(two):
+    report = learned(two, "kittens", says("cat", 2), settings={"train.steps": 0})
+    assert [start.source for start in report.tried] == [None, "cats", "reds"]
+    assert [start.source for start in report.tried if start.chosen] == ["cats"] == [*report.lineage]
+    torch.testing.assert_close(vars(prompt(two, "kittens")), vars(prompt(two, "cats")))
+    assert "warm start    cats\nstart losses  cats " in cli("-C", two._workspace.root, "show").out
+    assert learned(two, "cold", says("cat", 3), settings={"prompt.warm_start": False}).started_from is None
+
+
+def test_an_append_resumes_its_own_prompt_and_a_correction_takes_it_out_of_the_queue(two):
+    assert learned(two, "reds", says("red", 5)["train"][:1], append=True).started_from == "reds"
+    report = learned(two, "reds", says("cat", 1)["train"][:1], append=True)
+    assert [start.source for start in report.tried] == [None, "cats"]
+    head = two._workspace.head()
+    queue = PromptQueue.from_bytes(head.objects.get(head.state.memory))
+    assert [entry.lineage[0] for entry in queue.entries] == ["cats", "reds"]
+
+
+def test_transfer_is_against_the_same_task_in_a_stream_of_its_own_and_publishes_nothing(tmp_path, shortcuts):
+    texts = {split: table.select(["text"]) for split, table in rows().items()}
+    stream, alone = (new_stream(tmp_path / name, family="gpt2") for name in ("stream", "alone"))
+    learned(stream, "a", texts)
+    for one in (stream, alone):
+        learned(one, "b", texts)
+    before = sorted((tmp_path / "stream/store").rglob("*"))
+    found = cli("-C", tmp_path / "stream", "evaluate", "--transfer", "--json").json
+    a, b = found["tasks"].values()
+    assert a["alone_score"] == a["score"] and b["alone_score"] == alone.evaluate().average != b["score"]
+    assert found["stream_gain"] == pytest.approx((b["score"] - b["alone_score"]) / 2)
+    assert sorted((tmp_path / "stream/store").rglob("*")) == before and stream.evaluate().stream_gain is None
+    with pytest.raises(InputError, match="Leave out --input"):
+        stream.evaluate("a", texts["test"], transfer=True)
+
+
+def test_the_memory_stays_bounded_and_forget_and_replay_hold(tmp_path, shortcuts):
+    stream, never = (new_stream(tmp_path / name, family="t5") for name in ("stream", "never"))
+    teach(stream, *"abcde")
+    sizes = [stream._workspace.at(number).state.memory.size for number in (2, 5)]
+    assert sizes[1] < sizes[0] + 100 and len(prompt(stream, "e")) == 4 and stream.verify(replay=5).ok
+    teach(never, *"acde")
+    stream.forget("b")
+    assert (answers(stream, "e"), stream.status().queue) == (answers(never, "e"), never.status().queue)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "use", "length"),
+    [
+        ("t5", {}, "start", 40),
+        ("gpt2", {"prompt.length": 7}, "start", 7),
+        ("bert", {}, "attend", 10),
+        *(
+            ("t5", settings, "attend", 10)
+            for settings in (
+                {"recipe": 1},
+                {"method": "paper"},
+                {"attention": "joint"},
+                {"queue.use": "attend"},
+                {"prompt.warm_start": "false"},
+            )
+        ),
+    ],
+)
+def test_a_new_streams_defaults_follow_its_model(tmp_path, family, settings, use, length):
+    found = Stream.init(tmp_path, model=tiny_pin(family).id, settings=settings).config()
+    assert (found["queue.use"], found["prompt.length"], found["queue.aggregation"]) == (use, length, use == "attend")
+
+
+@pytest.mark.parametrize(("family", "settings"), [("bert", {}), ("t5", {"recipe": 1}), ("t5", {"method": "paper"})])
+def test_starts_are_refused_where_the_recipe_has_none(tmp_path, family, settings):
+    with pytest.raises(SettingError, match=r"queue\.use=start does not go with"):
+        new_stream(tmp_path, family=family, queue__use="start", **settings)
+
+
+def test_a_released_stream_moves_to_starts_with_its_queue_and_back(tmp_path, monkeypatch):
+    monkeypatch.chdir(GOLDEN / "recipe1")
+    stream = Stream.clone(shutil.copytree("t5/store", tmp_path / "store"), tmp_path / "workspace")
+    first, last = stream.config({"queue.size": 4}), stream.status().tasks[-1]
+    moved = stream.config({"recipe": 2})
+    assert (moved["queue.use"], moved["prompt.length"]) == ("start", first["prompt.length"])
+    assert last in [start.source for start in learned(stream, "new", rows()).tried]
+    head, length = stream._workspace.head(), first["prompt.length"]
+    carried = PromptQueue.from_bytes(head.objects.get(head.state.memory)).entries[-2].parts
+    torch.testing.assert_close(carried, prompt(stream, last).own_parts(length))
+    assert stream.config({"recipe": 1}) == first
+    assert learned(stream, "newer", rows(1)).influences[-2].source == "new"
+
+
+@pytest.mark.parametrize("recipe", [1, 2])
+def test_a_decoders_prefix_mask_starts_shut_and_is_handed_on_from_recipe_2(tmp_path, shortcuts, recipe):
+    stream = new_stream(tmp_path, family="gpt2", attention="joint", recipe=recipe)
+    learned(stream, "cats", says("cat", 0))
+    learned(stream, "kittens", says("cat", 1), settings={"train.steps": 0})
+    first, second = prompt(stream, "cats"), prompt(stream, "kittens")
+    if recipe == 1:
+        assert first.ahead is None and first.depth is None
+    else:
+        assert first.ahead.max() < -5 and first.ahead.std() > 0 and first.depth.any()
+        assert torch.equal(first.ahead, second.ahead) and stream.verify(replay=2).ok
