@@ -15,8 +15,8 @@ from qtuning.learning.loop import fit
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Backbone, Example, Readout
 from qtuning.learning.sampler import Sampler
-from qtuning.operations.ingest.builders import first_memory, new_composer, rates_for, tuning_for, updates_for
-from qtuning.operations.ingest.trainer import make_room, seeded, train
+from qtuning.operations.ingest.builders import first_memory, new_composer, rates_for, seeded, tuning_for, updates_for
+from qtuning.operations.ingest.trainer import make_room, train
 from qtuning.readouts.readout import new_readout
 from qtuning.records import Scores
 from qtuning.settings import Settings

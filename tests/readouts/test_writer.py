@@ -10,7 +10,8 @@ from qtuning.inference.answerer import Answerer
 from qtuning.learning.best_update import mean_loss
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.snapshot import Snapshot
-from qtuning.operations.ingest.trainer import seeded, untuned_score
+from qtuning.operations.ingest.builders import seeded
+from qtuning.operations.ingest.trainer import untuned_score
 from qtuning.readouts.readout import new_readout
 from tests.learners import learn, tiny_backbone, tiny_settings
 from tests.models.stock import random_prompt, stock_logits

@@ -1,6 +1,8 @@
 """From settings and their recipe to the plain arguments that the method takes."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -10,6 +12,16 @@ from qtuning.learning.memory import Memory
 from qtuning.learning.protocols import Backbone
 from qtuning.settings.method import MethodSettings
 from qtuning.settings.recipes import RECIPES, Rates, Tuning
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeds torch for the block, and gives the caller's random state back after it."""
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        yield
 
 
 def updates_for(backbone: Backbone, settings: MethodSettings, rows: int, share: float = 1.0) -> int:

@@ -13,7 +13,7 @@ from qtuning.learning.prompt_queue import LINEAGE, Entry, PromptQueue
 from qtuning.learning.protocols import Backbone, Example, Readout
 from qtuning.learning.retention import Retention
 from qtuning.learning.starts import Starts
-from qtuning.operations.ingest.builders import first_memory, new_composer
+from qtuning.operations.ingest.builders import first_memory, new_composer, seeded
 from qtuning.records import Eviction, Influence, TriedStart
 from qtuning.settings.method import MethodSettings
 from qtuning.settings.recipes import RECIPES
@@ -91,12 +91,17 @@ class ChosenStart(Inheritance):
     def __init__(self, memory: bytes | None, heir: Heir) -> None:
         backbone, self.name, self.length = heir.backbone, heir.name, heir.settings.prompt.length
         queue = PromptQueue.from_bytes(memory) if memory else PromptQueue(first_memory(backbone, heir.settings).prefix)
-        self.composer = new_composer(backbone, Memory(torch.empty(0, backbone.width), queue.prefix), heir.settings)
+        unread = Memory(torch.empty(0, backbone.width), queue.prefix)
+        self.composer = new_composer(backbone, unread, heir.settings)
         origin = Entry((), queue.origin or self.composer.own_parts())
         self.queue = replace(queue.without(heir.name) if heir.anew else queue, origin=origin.parts)
         start = origin
         if self.queue.entries and heir.settings.prompt.warm_start:
             start = self._best([origin, *self.queue.entries], heir)
+        if start is not origin:
+            # An MLP that is drawn as the last task's was would push the rows the same way again, task after task.
+            with seeded(heir.settings.seed + queue.evictions + len(queue.entries), backbone.device):
+                self.composer = new_composer(backbone, unread, heir.settings)
         self.composer.start_from(start.parts)
         self.lineage = start.lineage
 

@@ -3,8 +3,7 @@
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,7 +18,7 @@ from qtuning.learning.protocols import Backbone, Example, Readout, no_prompt
 from qtuning.learning.sampler import Sampler
 from qtuning.learning.snapshot import Snapshot
 from qtuning.models.compatibility import resolve_settings
-from qtuning.operations.ingest.builders import rates_for, tuning_for, updates_for
+from qtuning.operations.ingest.builders import rates_for, seeded, tuning_for, updates_for
 from qtuning.operations.ingest.inheritance import WAYS, Heir
 from qtuning.readouts.readout import new_readout
 from qtuning.records import Edit, Eviction, TaskKind, TrainingReport
@@ -124,16 +123,6 @@ def untuned_score(
         readout = new_readout(backbone, kind, train, resolve_settings(backbone.pin, settings))
         readout.calibrate(no_prompt(backbone), Sampler(train, readout.encode, RECIPES[settings.recipe].pool_rows).pool)
     return readout.score(backbone.prepare(no_prompt(backbone)), test).score
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seeds torch for the block, and gives the caller's random state back after it."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
-        yield
 
 
 def _validation_examples(readout: Readout, table: pa.Table, most: int) -> list[Example]:
