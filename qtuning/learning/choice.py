@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 from qtuning.errors import TrainingError
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Example, Readout
+from qtuning.settings.recipes import StartRules
 
 SOFTENINGS = (1.0, 0.7, 0.5, 0.3, 0.15)
 
@@ -32,13 +33,14 @@ def start_losses(readout: Readout, prompt: Prompt, examples: Sequence[Example], 
     return losses[losses.mean(dim=1).argmin()]
 
 
-def choose(losses: Tensor, generations: Sequence[int], errors: float) -> int:
-    """Of the candidates within `errors` standard errors of the lowest loss, the one that most tasks have trained, and
-    of those the last. `losses` is [candidates, examples].
+def choose(losses: Tensor, generations: Sequence[int], rules: StartRules) -> int:
+    """Of the candidates that are about as good as the best, the one that most tasks have trained, and of those the
+    last. `losses` is [candidates, examples], the origin first.
 
     A few rows cannot rank like prompts, and the lowest loss alone often throws away what the later ones learned.
     """
     excess = losses - losses[losses.mean(dim=1).argmin()]
-    doubt = errors * excess.std(dim=1, correction=0) / math.sqrt(max(excess.shape[1] - 1, 1))
-    close = (excess.mean(dim=1) <= doubt).nonzero().flatten().tolist()
+    doubt = rules.trial_errors * excess.std(dim=1, correction=0) / math.sqrt(max(excess.shape[1] - 1, 1))
+    slack = doubt.clamp(min=rules.trial_slack * excess[0].mean())
+    close = (excess.mean(dim=1) <= slack).nonzero().flatten().tolist()
     return max(close, key=lambda place: (generations[place], place))

@@ -30,7 +30,7 @@ class Queue(Record):
         Literal["attend", "start"],
         Scope.INIT,
         Absent("attend"),
-        Field(description="A task attends to the queue's rows, or starts from its best whole prompt."),
+        Field(description="A task attends to the queue's rows, or starts from one of its whole prompts."),
     ] = "attend"
     size: Annotated[int, Scope.STREAM, Field(ge=1, description="Prompts that the queue holds.")] = 10
     eviction: Annotated[

@@ -97,6 +97,8 @@ class StartRules:
     """The fewest and the most for each candidate."""
     trial_errors: float = 2.0
     """A candidate whose loss is within this many standard errors of the lowest counts as no worse."""
+    trial_slack: float = 0.5
+    """So does one that gives up no more than this share of the best one's lead over the origin."""
 
 
 @dataclass(frozen=True)

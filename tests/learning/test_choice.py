@@ -5,6 +5,7 @@ import torch
 
 from qtuning.errors import TrainingError
 from qtuning.learning.choice import choose, start_losses
+from qtuning.settings.recipes import StartRules
 
 
 def readout(logits):
@@ -42,8 +43,9 @@ def test_a_loss_that_is_not_finite_holds_the_arrival():
         ([[2, 1, 2, 1.2], [1, 2, 1, 2]], [2, 1], 0),
         ([[1, 2], [1, 2], [1, 2]], [0, 3, 3], 2),
         ([[1.0], [1.1]], [0, 1], 0),
+        ([[5, 5], [1, 1], [2.9, 2.9], [3.1, 3.1]], [0, 1, 2, 3], 2),
     ],
-    ids=["chance", "worse on every row", "more tasks", "a tie", "one row"],
+    ids=["chance", "worse on every row", "more tasks", "a tie", "one row", "half of the lead"],
 )
 def test_the_most_trained_start_is_taken_unless_the_rows_tell_against_it(losses, generations, chosen):
-    assert choose(torch.tensor(losses, dtype=torch.float32), generations, 2.0) == chosen
+    assert choose(torch.tensor(losses, dtype=torch.float32), generations, StartRules()) == chosen

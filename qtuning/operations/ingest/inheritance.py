@@ -86,7 +86,7 @@ class AttendedQueue(Inheritance):
 
 
 class ChosenStart(Inheritance):
-    """The task starts from the whole prompt in the queue that does best on its own rows. The model reads no other."""
+    """The task starts from the whole prompt in the queue that its own rows favour. The model reads no other."""
 
     def __init__(self, memory: bytes | None, heir: Heir) -> None:
         backbone, self.name, self.length = heir.backbone, heir.name, heir.settings.prompt.length
@@ -95,9 +95,8 @@ class ChosenStart(Inheritance):
         self.composer = new_composer(backbone, unread, heir.settings)
         origin = Entry((), queue.origin or self.composer.own_parts())
         self.queue = replace(queue.without(heir.name) if heir.anew else queue, origin=origin.parts)
-        start = origin
-        if self.queue.entries and heir.settings.prompt.warm_start:
-            start = self._best([origin, *self.queue.entries], heir)
+        others = [entry for entry in queue.entries if not (heir.anew and heir.name in entry.lineage)]
+        start = self._best([origin, *others], heir) if others and heir.settings.prompt.warm_start else origin
         if start is not origin:
             # An MLP that is drawn as the last task's was would push the rows the same way again, task after task.
             with seeded(heir.settings.seed + queue.evictions + len(queue.entries), backbone.device):
@@ -119,7 +118,7 @@ class ChosenStart(Inheritance):
             self.composer.start_from(entry.parts)
             with torch.no_grad():
                 losses.append(start_losses(heir.readout, self.composer(), rows, heir.settings.train.batch_size))
-        best = choose(torch.stack(losses), [len(entry.lineage) for entry in entries], rules.trial_errors)
+        best = choose(torch.stack(losses), [len(entry.lineage) for entry in entries], rules)
         self.tried = tuple(
             TriedStart(
                 source=entry.lineage[0] if entry.lineage else None, loss=loss.mean().item(), chosen=place == best

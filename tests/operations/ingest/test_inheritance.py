@@ -61,6 +61,12 @@ def test_an_append_resumes_its_own_prompt_and_a_correction_takes_it_out_of_the_q
     assert [entry.lineage[0] for entry in queue.entries] == ["cats", "reds"]
 
 
+def test_a_correction_does_not_get_its_old_prompt_back_through_a_task_that_started_from_it(two):
+    assert learned(two, "kittens", says("cat", 2)).lineage == ("cats",)
+    report = learned(two, "cats", says("red", 0)["train"][:1], append=True)
+    assert "cats" not in report.lineage and "kittens" not in [start.source for start in report.tried]
+
+
 def test_transfer_is_against_the_same_task_in_a_stream_of_its_own_and_publishes_nothing(tmp_path, shortcuts):
     texts = {split: table.select(["text"]) for split, table in rows().items()}
     stream, alone = (new_stream(tmp_path / name, family="gpt2") for name in ("stream", "alone"))
