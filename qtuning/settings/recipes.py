@@ -149,7 +149,7 @@ _T5_STARTING = replace(
     update_bounds=(20, 1000),
     descent=Descent(momentum=0.7, unit_gradients=True),
 )
-_DECODER = replace(_FIRST.families["decoder"], ahead=-8.0)
+_DECODER = replace(_FIRST.families["decoder"], ahead=-24.0)
 _SECOND = replace(
     _FIRST,
     families={**_FIRST.families, "decoder": _DECODER},
