@@ -26,7 +26,6 @@ from benchmarks.suites import (
     Cell,
 )
 from benchmarks.tables import NOT_RUN, points, table
-from benchmarks.transfer_streams import STREAMS
 from benchmarks.transfer_tables import gains
 from benchmarks.variants import VARIANTS
 from qtuning.operations.scores import backward_transfer, forward_transfer
@@ -173,9 +172,6 @@ def blocks(results: Results) -> dict[str, Callable[[], str]]:
         "ablations": lambda: scores(results, ABLATED, ("default", *ABLATIONS)),
         "evictions": lambda: scores(results, EVICTED, ("default", *EVICTIONS)),
         "transfer": lambda: transfer("slots7", "lifelong20", "emotion-2", "emotion-5", "sentiment-2", "sentiment-5"),
-        "unrelated": lambda: transfer("cl15-5"),
-        "disturbed": lambda: transfer(*(name for name, stream in STREAMS.items() if stream.base)),
-        "paper": lambda: transfer("lifelong10-paper"),
         "rates": lambda: rates(results),
         "speed": lambda: speed(RESULTS / "speed-peers-cpu.json"),
         "growth": lambda: growth(RESULTS / "speed-growth-cpu.json", PAGE.parent / "images" / "growth.png"),

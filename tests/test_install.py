@@ -24,6 +24,7 @@ def wheel(folder):
     run(sys.executable, "-m", "build", "--outdir", folder, folder / "checkout")
     (built,) = folder.glob("*.whl")
     assert {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(built).namelist()} == {"qtuning"}
+    assert "qtuning/slot_samples/1_GetWeather/train.jsonl" in zipfile.ZipFile(built).namelist()
     return built
 
 

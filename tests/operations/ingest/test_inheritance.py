@@ -1,5 +1,6 @@
 """A generative stream's tasks start from the whole prompt that suits them."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -50,6 +51,14 @@ def test_a_task_starts_from_the_whole_prompt_that_suits_it_and_not_from_the_last
     torch.testing.assert_close(vars(prompt(two, "kittens")), vars(prompt(two, "cats")))
     assert "warm start    cats\nstart losses  cats " in cli("-C", two._workspace.root, "show").out
     assert learned(two, "cold", says("cat", 3), settings={"prompt.warm_start": False}).started_from is None
+
+
+def test_the_report_says_where_each_task_started(two, tmp_path):
+    start = learned(two, "kittens", says("cat", 2)).tried[1]
+    two.report(tmp_path / "report.html")
+    table = (tmp_path / "report.html").read_text().partition('class="lines starts"')[2].partition("</table>")[0]
+    first, _, last = (" ".join(re.sub("<.*?>", " ", row).split()) for row in table.split("<tr>")[2:])
+    assert first == "cats an untrained prompt -" and last.startswith(f"kittens cats {start.loss:.2f} ")
 
 
 def test_an_append_resumes_its_own_prompt_and_a_correction_takes_it_out_of_the_queue(two):
