@@ -16,7 +16,7 @@ from transformers import AutoModel, AutoTokenizer
 from benchmarks.learners import Learned
 from benchmarks.streams import Task
 from qtuning.learning.loop import rate_factor, training_precision
-from qtuning.learning.metrics import score_labels
+from qtuning.learning.metrics import Verdict, score_labels
 from qtuning.learning.protocols import Backbone
 from qtuning.learning.sampler import shuffled_rows
 from qtuning.models.encoder import Text
@@ -72,7 +72,7 @@ class Embedder:
 
         def scores(table: pa.Table):
             answers = head.predict(self.embed(self.encode(table))).tolist()
-            return score_labels(table["label"].to_pylist(), answers, head.classes_.tolist())
+            return score_labels(table["label"].to_pylist(), map(Verdict, answers), head.classes_.tolist())
 
         return Learned(scores, numbers, 4 * numbers)
 
@@ -168,7 +168,7 @@ class SetFit:
 
         def scores(table: pa.Table):
             answers = [labels[number] for number in model.predict(texts(table), use_labels=False).tolist()]
-            return score_labels(table["label"].to_pylist(), answers, labels)
+            return score_labels(table["label"].to_pylist(), map(Verdict, answers), labels)
 
         numbers = sum(parameter.numel() for parameter in model.model_body.parameters()) + model.model_head.coef_.size
         return Learned(scores, numbers, 4 * numbers)

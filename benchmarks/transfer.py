@@ -19,6 +19,7 @@ from benchmarks.streams import read_rows
 from benchmarks.transfer_streams import STREAMS
 from benchmarks.transfer_tables import VARIANTS, Run, gains
 from qtuning.inference.answerer import Answerer
+from qtuning.models.families import FAMILIES
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import pin_model
 from qtuning.models.presets import new_settings
@@ -30,6 +31,8 @@ from qtuning.tasks.kinds import kind_of
 def measure(data: Path, run: Run, machine: Machine) -> dict[str, Any]:
     pin, stream = pin_model(run.model), STREAMS[run.stream]
     changes = {"seed": run.order, "generation.metric": "exact_match", **stream.settings, **VARIANTS[run.variant][1]}
+    if stream.halved and "bfloat16" in FAMILIES[pin.family].precisions:
+        changes["precision"] = "bfloat16"
     settings = new_settings(pin, changes)
     backbone, memory, tasks = load_backbone(pin, settings, machine), None, {}
     for task in stream.read(data, run.order, run.split):

@@ -19,6 +19,8 @@ class Stream(NamedTuple):
     base: str | None = None
     """The undisturbed stream that its scored tasks come from. A prompt per task is run on that one only."""
     settings: dict[str, Any] = {}  # noqa: RUF012
+    halved: bool = False
+    """Whether a model that can runs in bfloat16, to save time."""
 
 
 def slots(data: Path, order: int, split: str) -> list[Task]:
@@ -77,15 +79,17 @@ def _unscored(tasks: list[Task]) -> list[Task]:
     return [replace(task, held_out=task.held_out[:0]) for task in tasks]
 
 
-_PAPER = {"method": "paper", "precision": "bfloat16", "queue.size": 3, "train.steps": 20, "train.batch_size": 8}
+_PAPER = {"method": "paper", "queue.size": 3, "train.steps": 20, "train.batch_size": 8}
+_SHORT = {"train.max_tokens": 64}
 STREAMS = {
     "slots7": Stream(slots),
     "slots7-alternating": Stream(alternating, "slots7"),
     "slots7-returning": Stream(returning, "slots7", {"queue.size": 4}),
     "lifelong20": Stream(lifelong(20)),
     "lifelong20-shuffled": Stream(with_noise(lifelong(20), 4, 4), "lifelong20"),
-    "lifelong10-paper": Stream(lifelong(10), settings=_PAPER),
-    **{f"{name}-{rows}": Stream(drawn(name, rows)) for name in ("emotion", "sentiment") for rows in (2, 5)},
+    "lifelong10-paper": Stream(lifelong(10), settings=_PAPER, halved=True),
+    **{f"emotion-{rows}": Stream(drawn("emotion", rows)) for rows in (2, 5)},
+    **{f"sentiment-{rows}": Stream(drawn("sentiment", rows), settings=_SHORT) for rows in (2, 5)},
     "emotion-5-shuffled": Stream(with_noise(drawn("emotion", 5), 3, 3), "emotion-5"),
-    "cl15-5": Stream(drawn("cl15", 5), settings={"train.max_tokens": 64}),
+    "cl15-5": Stream(drawn("cl15", 5), settings=_SHORT, halved=True),
 }

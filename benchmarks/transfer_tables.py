@@ -13,6 +13,7 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "default": ("Defaults", {}),
     "per-task": ("A prompt per task", {**_PLAIN, "queue.size": 1}),
     "recipe-1": ("`recipe=1`", {"recipe": 1}),
+    "attend": ("`queue.use=attend`", {"queue.use": "attend"}),
     "queue": ("The queue alone", _PLAIN),
     "progressive": ("Progressive Prompts", {**_PLAIN, "queue.eviction": "none"}),
     "random": ("Random eviction", {"queue.eviction": "random"}),

@@ -61,4 +61,4 @@ def parse_variant(name: str, seed: int) -> tuple[str, Settings, float | None]:
     values = VARIANTS[name].settings
     if rate:
         values = {**values, "train": {**values.get("train", {}), "rate": float(rate)}}
-    return name, Settings(seed=seed, **values), float(rate) if rate else None
+    return name, Settings(seed=seed, recipe=1, **values), float(rate) if rate else None

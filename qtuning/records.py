@@ -4,17 +4,23 @@ from typing import Literal, TypedDict
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-TaskKind = Literal["classification", "generation", "text"]
-"""Rows with a `label`, rows with a `target`, or plain text with neither."""
+TaskKind = Literal["classification", "multilabel", "generation", "text"]
+"""Rows with a `label`, with a list of `labels`, with a `target`, or plain text with none of these."""
+
+Truth = str | list[str]
+"""A label, a sorted list of labels, or a target."""
 
 FamilyName = Literal["encoder", "encoder-decoder", "decoder"]
 
 
 class Answer(TypedDict, total=False):
-    """A plain dict: `label` and `probabilities`, or `output`."""
+    """A plain dict: `label`, `probabilities` and `unsure`; the same with `labels` for `label`; or `output`."""
 
     label: str
+    labels: list[str]
     probabilities: dict[str, float]
+    unsure: bool | None
+    """Whether the text is unlike the task's rows. None from a snapshot that cannot tell."""
     output: str
 
 
@@ -45,7 +51,16 @@ class Scores(Record):
     metrics: dict[str, float]
     labels: tuple[str, ...] = ()
     confusion: tuple[tuple[int, ...], ...] = ()
-    """Counts by true label, then by answer, both in the order of `labels`."""
+    """Counts by true label, then by answer, both in the order of `labels`. Only format 1 stores it."""
+    confusion_cells: tuple[tuple[int, int, int], ...] = ()
+    """The same without its zeros: the true label's place, the answer's, and the count."""
+    label_counts: tuple[tuple[int, int, int], ...] = ()
+    """With several labels a row, by label: the rows that rightly got it, all that got it, and all that have it."""
+    unsure_share: float | None = None
+    sure_score: float | None = None
+    """The score on the rows that were not flagged as unsure."""
+    calibration_error: float | None = None
+    """How far the best label's probability is from how often it is right, on average over ten bins."""
 
 
 class Relabel(Record):

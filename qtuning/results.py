@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from qtuning.records import Edit, Eviction, ModelPin, Record, RowChanges, Scores, TaskKind, TrainingReport
+from qtuning.records import Edit, Eviction, ModelPin, Record, RowChanges, Scores, TaskKind, TrainingReport, Truth
 
 
 class QueueStatus(Record):
@@ -59,6 +59,8 @@ class Outcome(Record):
     """`skip` is an append or a relabel that changed no row."""
     reason: str | None = None
     scores: dict[str, LoggedScore]
+    macro_f1: float | None = None
+    """Of this task, where its labels are so uneven that its score could hide a rare one."""
     eviction: Eviction | None = None
     warnings: tuple[str, ...] = ()
 
@@ -167,9 +169,10 @@ class ChangedAnswer(Record):
     text: str
     text_pair: str | None = None
     label: str | None = None
+    labels: list[str] | None = None
     target: str | None = None
-    before: str
-    after: str
+    before: Truth
+    after: Truth
 
 
 class Comparison(Record):
@@ -205,9 +208,10 @@ class ReviewRow(Record):
     text: str
     text_pair: str | None = None
     label: str | None = None
+    labels: list[str] | None = None
     target: str | None = None
     """As the task has it. None on a row that is yet to be labelled."""
-    predicted: str | None
+    predicted: Truth | None
     why: Literal["wrong", "suspect", "next"]
 
 

@@ -128,7 +128,7 @@ class Stream:
             raise InputError("Give the new label, or drop the old one's rows with --drop: one of the two.")
         return self._arrived(arrival.relabel(self._workspace, task, old, new, Request(settings or {}, reason, confirm)))
 
-    def rows(self, task: str, *, at: Rev | None = None, output: Location | None = None) -> list[dict[str, str]]:
+    def rows(self, task: str, *, at: Rev | None = None, output: Location | None = None) -> list[dict[str, Any]]:
         """What the task was trained and tested on, each row with its `split`. They also go to `output`, if given."""
         from qtuning.operations.curate.rows import split_tables
         from qtuning.tasks.outputs import write_rows
@@ -203,7 +203,7 @@ class Stream:
     def predict(
         self, task: str, texts: Sequence[str], pairs: Sequence[str] | None = None, *, at: Rev | None = None
     ) -> list[Answer]:
-        """For each text, `label` and `probabilities`, or `output`."""
+        """For each text, `label` or `labels` with `probabilities` and `unsure`; or `output`."""
         revision = self._workspace.at(at)
         return self._workspace.answerer(revision, revision.task(task).snapshot).answer(texts, pairs)
 

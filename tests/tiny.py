@@ -34,6 +34,15 @@ CONFIGS = {
     "distilbert": {**_ENCODER, "hidden_dim": 64},
     "roberta": {**_ENCODER, "intermediate_size": 64, "type_vocab_size": 1},
     "xlm-roberta": {**_ENCODER, "intermediate_size": 64, "type_vocab_size": 1},
+    "mpnet": {**_ENCODER, "intermediate_size": 64},
+    "modernbert": {
+        **_ENCODER,
+        "intermediate_size": 48,
+        "local_attention": 6,
+        "global_attn_every_n_layers": 2,
+        **dict.fromkeys(("bos_token_id", "cls_token_id"), 2),
+        **dict.fromkeys(("eos_token_id", "sep_token_id"), 3),
+    },
     "t5": {
         "d_model": 32,
         "d_kv": 6,
@@ -90,6 +99,16 @@ def tiny_task(rows=24, seed=0, pairs=False):
     names = ["text", "text_pair"] if pairs else ["text"]
     columns = {name: [text(label) for label in labels] for name in names} | {"label": labels}
     return pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()})
+
+
+def tiny_tags(rows=32, seed=0):
+    """Each text has the topics of its words as labels: none, one, two or all three."""
+    rng, table = random.Random(seed), []
+    for row in range(rows):
+        labels = [topic for place, topic in enumerate(TOPICS) if row >> place & 1]
+        words = [word for topic in labels for word in rng.sample(TOPICS[topic], 2)] + rng.sample(FILLER, 3)
+        table.append({"text": " ".join(rng.sample(words, len(words))), "labels": labels})
+    return table
 
 
 def tiny_generation(rows=24, seed=0, pairs=False):

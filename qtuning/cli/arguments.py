@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from qtuning.stream import Stream
-from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.options import ROLES, ReadOptions
 
 Task = Annotated[str, typer.Argument(metavar="TASK", help="The task's name.")]
 Rev = Annotated[str, typer.Argument(metavar="REV", help="A revision number or a tag.")]
@@ -29,6 +29,8 @@ _READING = {
     "label": "The labels.",
     "target": "The texts to write.",
     "skip_bad_rows": "Go on past rows that cannot be read.",
+    "no_header": "The first row is data. Choose columns by number, from 1.",
+    "label_separator": "What joins several labels in one cell.",
 }
 
 
@@ -38,9 +40,8 @@ def reads_rows(*without: str) -> Callable[[Callable[..., None]], Callable[..., N
 
     def flag(field: Parameter) -> Parameter:
         shown: dict[str, Any] = {"help": _READING[field.name], "rich_help_panel": "Reading the file"}
-        option = typer.Option(
-            f"--{field.name.replace('_', '-')}", metavar=None if field.annotation is bool else "COLUMN", **shown
-        )
+        metavar = "COLUMN" if field.name in ROLES else None if field.annotation is bool else "SEP"
+        option = typer.Option(f"--{field.name.replace('_', '-')}", metavar=metavar, **shown)
         return field.replace(kind=field.KEYWORD_ONLY, annotation=Annotated[field.annotation, option])
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,9 +19,12 @@ from qtuning.cli.terminal import (
     print_table,
     say,
     spelled,
+    truth_of,
     warn,
+    worded,
 )
 from qtuning.errors import InputError
+from qtuning.operations.breakdown import unpredicted_warning
 from qtuning.results import LogEntry, Provenance, QueueStatus
 from qtuning.workspace.workspace import Workspace
 
@@ -110,7 +113,7 @@ def diff(context: typer.Context, before: Rev, after: RevOrHead = None, as_json: 
             if changed:
                 say()
                 say(f"{name}: {len(changed):,} {what}")
-                lines = [(row.label or row.target, row.before, row.after, excerpt(row)) for row in changed]
+                lines = [(truth_of(row), worded(row.before), worded(row.after), excerpt(row)) for row in changed]
                 print_some(("truth", "before", "after", "text"), lines, 15, "--json has them all")
 
 
@@ -216,4 +219,6 @@ def _provenance(step: Provenance) -> Iterator[tuple[str, str]]:
     yield "size", f"{run.trained_parameters:,} numbers trained, {step.stored_bytes:,} bytes stored"
     measures = ", ".join(f"{name} {value:.3f}" for name, value in step.scores.metrics.items())
     yield "scores", f"{measures}; {figure(step.untuned_score)} with no prompt"
-    yield from (("warning", warning) for warning in run.warnings)
+    if step.scores.unsure_share is not None:
+        yield "unsure", f"{step.scores.unsure_share:.1%} of the test rows; {figure(step.scores.sure_score)} on the rest"
+    yield from (("warning", warning) for warning in (*run.warnings, unpredicted_warning(step.scores)) if warning)

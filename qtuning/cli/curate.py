@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from qtuning.cli.arguments import At, DryRun, Json, Reason, Set, Source, Task, Yes, open_stream, reads_rows
-from qtuning.cli.terminal import end_if_json, excerpt, note, print_some, rows_counter, say, warn
+from qtuning.cli.terminal import end_if_json, excerpt, note, print_some, rows_counter, say, truth_of, warn, worded
 from qtuning.errors import InputError
 from qtuning.results import Added
 from qtuning.settings.keys import parse_assignments
@@ -65,7 +65,7 @@ def rows(context: typer.Context, task: Task, at: At = None, output: Output = Non
         note(f"Wrote {sum(map(len, tables)):,} rows to {output}.")
 
 
-@reads_rows("label", "target")
+@reads_rows("label", "target", "label_separator")
 def review(
     context: typer.Context,
     options: ReadOptions,
@@ -80,7 +80,7 @@ def review(
 ) -> None:
     """List the rows most worth a person's time: wrong test rows, suspect labels, and rows to label next."""
     if source is None and options != DEFAULT_OPTIONS:
-        raise InputError("--text, --text-pair and --skip-bad-rows go with --input FILE.")
+        raise InputError("The options for reading a file go with --input FILE.")
     asked = partial(open_stream(context).review, task, source, limit=limit, output=output, options=options, at=at)
     with rows_counter() as progress:
         found = asked(progress=progress, on_warning=lambda warning: warn([warning]))
@@ -89,7 +89,7 @@ def review(
         say("No row needs a look.")
     else:
         truth = "target" if any(row.target is not None for row in found) else "label"
-        lines = [(row.why, getattr(row, truth) or "", row.predicted or "", excerpt(row)) for row in found]
+        lines = [(row.why, truth_of(row), worded(row.predicted), excerpt(row)) for row in found]
         print_some(("why", truth, "predicted", "text"), lines, limit, "--output or --json has them all")
     if output:
         say(f"Wrote {len(found):,} rows to {output}. Edit it, and pass it to `qtuning add {task} --append`.")

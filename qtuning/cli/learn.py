@@ -71,6 +71,8 @@ def announce(outcome: Outcome) -> None:
         note(f"revision {outcome.revision}: arrival {outcome.arrival} changes no row of {outcome.task}")
         return
     line = f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task].score:.3f}"
+    if outcome.macro_f1 is not None:
+        line += f", macro-F1 {outcome.macro_f1:.3f}"
     if cut := outcome.eviction:
         line += f" (De-Q: {cut.rows_before} to {cut.rows_after} rows, {cut.variance_kept:.0%} of the variance kept)"
     note(line)

@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from qtuning.operations.ingest.job import Progress
+from qtuning.records import Truth
 from qtuning.results import Breakdown, ChangedAnswer, ReviewRow
 
 SHOWN_ROWS = 40
@@ -94,6 +95,14 @@ def excerpt(row: ChangedAnswer | ReviewRow) -> str:
     """A row's texts on one short line."""
     texts = (" ".join(text.split()) for text in (row.text, row.text_pair) if text is not None)
     return " | ".join(text if len(text) <= 100 else f"{text[:97]}..." for text in texts)
+
+
+def worded(truth: Truth | None) -> str:
+    return ", ".join(truth) or "(no label)" if isinstance(truth, list) else truth or ""
+
+
+def truth_of(row: ChangedAnswer | ReviewRow) -> str:
+    return worded(row.label or row.target or row.labels)
 
 
 def figure(value: float | None, form: str = ".3f") -> str:

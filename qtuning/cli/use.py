@@ -6,15 +6,25 @@ from typing import Annotated
 import typer
 
 from qtuning.cli.arguments import At, Json, Task, open_stream, reads_rows
-from qtuning.cli.terminal import end_if_json, figure, print_breakdown, print_json, print_table, progress_bar, say, warn
+from qtuning.cli.terminal import (
+    end_if_json,
+    figure,
+    print_breakdown,
+    print_json,
+    print_table,
+    progress_bar,
+    say,
+    warn,
+    worded,
+)
 from qtuning.errors import InputError
 from qtuning.records import Answer
-from qtuning.results import Evaluation
+from qtuning.results import Evaluation, TaskEvaluation
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 from qtuning.workspace.workspace import Workspace
 
 
-@reads_rows("label", "target")
+@reads_rows("label", "target", "label_separator")
 def predict(
     context: typer.Context,
     options: ReadOptions,
@@ -37,7 +47,7 @@ def predict(
         raise InputError("--pair goes with texts on the command line. For a file, use --text-pair COLUMN.")
     if texts:
         if output or options != DEFAULT_OPTIONS:
-            raise InputError("--output, --text, --text-pair and --skip-bad-rows go with --input FILE.")
+            raise InputError("--output and the options for reading a file go with --input FILE.")
         for answer in open_stream(context).predict(task, texts, pairs, at=at):
             print_json(answer) if as_json else say(_spoken(answer))
         return
@@ -73,11 +83,8 @@ def evaluate(
     if transfer:
         _print_gains(result)
         return
-    rows = [
-        (name, figure(s.score), figure(s.learned_score), s.metric, figure(s.metrics.get("macro_f1")), s.rows)
-        for name, s in result.tasks.items()
-    ]
-    print_table(("task", "score", "when learned", "measure", "macro-F1", "rows"), rows)
+    header = ("task", "score", "when learned", "measure", "macro-F1", "rows", "unsure", "score on the rest")
+    print_table(header, [_evaluated(name, scores) for name, scores in result.tasks.items()])
     if source is None:
         say(
             f"average {figure(result.average)}, backward transfer {figure(result.backward_transfer, '+.3f')}, "
@@ -87,6 +94,11 @@ def evaluate(
         print_breakdown(*result.tasks.values())
     elif any(scores.by_label for scores in result.tasks.values()):
         say("`qtuning evaluate TASK` adds each label's precision and recall, and the commonest confusions.")
+
+
+def _evaluated(name: str, found: TaskEvaluation) -> tuple[object, ...]:
+    scores = figure(found.score), figure(found.learned_score), found.metric, figure(found.metrics.get("macro_f1"))
+    return name, *scores, found.rows, figure(found.unsure_share, ".1%"), figure(found.sure_score)
 
 
 def _print_gains(result: Evaluation) -> None:
@@ -100,6 +112,9 @@ def _print_gains(result: Evaluation) -> None:
 
 
 def _spoken(answer: Answer) -> str:
-    if "label" not in answer:
-        return str(answer["output"])
-    return f"{answer['label']} ({answer['probabilities'][answer['label']]:.2f})"
+    if "output" in answer:
+        return answer["output"]
+    shares, unsure = answer["probabilities"], bool(answer["unsure"])
+    if "label" in answer:
+        return f"{answer['label']} ({shares[answer['label']]:.2f}{', unsure' * unsure})"
+    return worded([f"{label} ({shares[label]:.2f})" for label in answer["labels"]]) + "; unsure" * unsure

@@ -6,10 +6,11 @@ import pyarrow as pa
 from torch import Tensor
 
 from qtuning.errors import DataError, InputError, ModelError
+from qtuning.learning.metrics import prediction
 from qtuning.learning.protocols import Backbone, Example
 from qtuning.learning.snapshot import Snapshot
 from qtuning.readouts.readout import answer_table, load_readout
-from qtuning.records import Answer, Scores
+from qtuning.records import Answer, Scores, Truth
 from qtuning.tasks.kinds import KINDS
 
 
@@ -42,7 +43,9 @@ class Answerer:
         """A label that training never saw counts as a wrong answer."""
         kind = self.kind
         if kind.truth not in table.column_names or not len(table):
-            raise DataError(f"There are no rows with a {kind.truth} to score this {kind.name} task on. Give some.")
+            raise DataError(
+                f"There are no rows with a column {kind.truth!r} to score this {kind.name} task on. Give some."
+            )
         self.check_pairing("text_pair" in table.column_names)
         return self.readout.score(self.prepared, table)
 
@@ -51,9 +54,9 @@ class Answerer:
         self.check_pairing("text_pair" in table.column_names)
         return answer_table(self.backbone, self.readout, self.prepared, table)
 
-    def predicted(self, table: pa.Table) -> list[str]:
-        """Each row's label or output."""
-        return [answer.get("label", answer.get("output", "")) for answer in self.answer_table(table)]
+    def predicted(self, table: pa.Table) -> list[Truth]:
+        """Each row's label, labels or output."""
+        return list(map(prediction, self.answer_table(table)))
 
     def embed(self, table: pa.Table) -> Tensor | None:
         """[rows, any] on the CPU: what the task's head reads, if it has one."""

@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy
 
 from qtuning.errors import TrainingError
 from qtuning.learning.prompt import Prompt
+from qtuning.learning.prompt_queue import Entry
 from qtuning.learning.protocols import Example, Readout
 from qtuning.settings.recipes import StartRules
 
@@ -31,6 +32,15 @@ def start_losses(readout: Readout, prompt: Prompt, examples: Sequence[Example], 
     if not losses.isfinite().all():
         raise TrainingError("A prompt of the queue gives this task no finite loss. Set prompt.warm_start=false for it.")
     return losses[losses.mean(dim=1).argmin()]
+
+
+def nearest_line(entries: Sequence[Entry], key: Tensor, task: str) -> Entry:
+    """The task's own last prompt, or else the most trained one that descends from the task with the nearest key."""
+    if own := [entry for entry in entries if entry.lineage[0] == task]:
+        return own[-1]
+    nearest = max(entries, key=lambda entry: -1.0 if entry.key is None else float(entry.key @ key))
+    line = [entry for entry in entries if nearest.lineage[0] in entry.lineage]
+    return max(reversed(line), key=lambda entry: len(entry.lineage))
 
 
 def choose(losses: Tensor, generations: Sequence[int], rules: StartRules) -> int:

@@ -10,6 +10,10 @@ Parts = dict[str, Tensor]
 """Of one task's own prompt: its `rows`, and its `gates`, `depth` and `ahead` if the stream has them."""
 
 
+def between(first: Parts, second: Parts, share: float) -> Parts:
+    return {name: tensor.lerp(second[name], share) for name, tensor in first.items()}
+
+
 @dataclass(frozen=True, eq=False)
 class Prompt:
     rows: Tensor
@@ -28,6 +32,10 @@ class Prompt:
         """A copy on that device, cut off from the graph that made it."""
         parts = {name: part for name, part in vars(self).items() if part is not None}
         return type(self)(**{name: part.detach().to(device, copy=True) for name, part in parts.items()})
+
+    def equals(self, other: "Prompt") -> bool:
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return all(a is b if a is None or b is None else torch.equal(a, b) for a, b in pairs)
 
     def own_parts(self, length: int) -> Parts:
         """Of the last `length` rows, which share their gates."""

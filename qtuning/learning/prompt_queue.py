@@ -25,6 +25,8 @@ class Entry:
     lineage: tuple[str, ...]
     """The task that trained it, then the one whose prompt that started from, and so on."""
     parts: Parts
+    key: Tensor | None = None
+    """Of length 1: what its task is about, where the readout can say."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,8 @@ class PromptQueue:
                 f"queue.{name}": torch.stack([e.parts[name] for e in self.entries]) for name in self.entries[0].parts
             }
             tensors["queue"] = tensors.pop("queue.rows").flatten(0, 1)
+        if keys := [entry.key for entry in self.entries if entry.key is not None]:
+            tensors["keys"] = torch.stack(keys)
         tensors |= {f"origin.{name}": part for name, part in (self.origin or {}).items()}
         lineages = [entry.lineage for entry in self.entries]
         sources = [lineage[0] for lineage in lineages]
@@ -85,8 +89,9 @@ class PromptQueue:
             for group in ("queue.", "origin.")
         )
         rows = tensors["queue"].tensor_split(max(1, len(values["lineages"])))
+        keys = tensors.get("keys", [None] * len(rows))
         entries = tuple(
-            Entry(tuple(lineage), {"rows": rows[at], **{name: stack[at] for name, stack in stacks.items()}})
+            Entry(tuple(lineage), {"rows": rows[at], **{name: stack[at] for name, stack in stacks.items()}}, keys[at])
             for at, lineage in enumerate(values["lineages"])
         )
         return cls(tensors["prefix"], entries, origin or None, values["evictions"])

@@ -24,7 +24,7 @@ class Readout(Protocol):
     """
 
     labels: tuple[str, ...] = ()
-    """Sorted, and the order of every probability. Empty unless the task is classification."""
+    """Sorted, and the order of every probability. Empty unless the task has labels."""
     warnings: tuple[str, ...] = ()
     """What the user should know about how the training rows were read."""
 
@@ -47,12 +47,20 @@ class Readout(Protocol):
         """Fits what needs no optimiser, such as a head. Runs before the updates and after them."""
         return
 
+    def finish(self, prompt: Prompt, examples: Sequence[Example], validation: Sequence[Example]) -> None:
+        """Once the prompt is final: fits what tells how far to trust an answer."""
+        return
+
     def loss(self, prompt: Prompt, examples: Sequence[Example], *, training: bool) -> Tensor:
         """The negative log-likelihood, summed over the `terms` of these examples."""
 
+    def trial_rows(self, examples: Sequence[Example]) -> Sequence[Example] | None:
+        """The rows that `choices` needs all at once, if it fits a head to them. None where any rows will do."""
+        return None
+
     def choices(self, prompt: Prompt, examples: Sequence[Example]) -> tuple[Tensor, Tensor, list[int]]:
         """Logits [decisions, options], the right option of each, and how many decisions each example has."""
-        raise NotImplementedError("A head is fitted to its prompt, so it has no choices before training.")
+        raise NotImplementedError
 
     def terms(self, examples: Sequence[Example]) -> int:
         """What the loss is averaged over: rows, or target tokens."""

@@ -1,25 +1,52 @@
 """Which training rows each update sees. Only a bounded pool of them is held as tokens."""
 
+import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 import torch
 
 from qtuning.learning.protocols import Example
+from qtuning.tasks.kinds import kind_of
+from qtuning.tasks.labels import label_numbers, mentioning_rows, mentions
 
 
 class Sampler:
-    def __init__(self, table: pa.Table, encode: Callable[[pa.Table], list[Example]], pool_rows: int) -> None:
+    """Where one label has over `uneven` times the rows of another, all labels are drawn equally often."""
+
+    def __init__(
+        self, table: pa.Table, encode: Callable[[pa.Table], list[Example]], pool_rows: int, uneven: float = math.inf
+    ) -> None:
         self.table = table
         self.encode = encode
-        self.pool = encode(table.take(_pool_rows(table, pool_rows)))
+        self.by_label = _uneven_labels(table, uneven)
+        pooled = _in_rounds(self.by_label, pool_rows) if self.by_label else _pool_rows(table, pool_rows)
+        self.pool = encode(table.take(pooled))
         """A random sample that begins with one row of each label: all rows, unless the task is large."""
+
+    @property
+    def rows_in_a_pass(self) -> int:
+        """With uneven labels, as if each had the geometric mean of their sizes. More would wear out the rare rows."""
+        if not self.by_label:
+            return len(self.table)
+        return round(len(self.by_label) * math.exp(np.log(list(map(len, self.by_label))).mean()))
 
     def batches(self, size: int) -> Iterator[list[Example]]:
         """Without end. Each pass over the rows has a new order."""
+        if self.by_label:
+            rows = self._evenly()
+            while True:
+                yield self.encode(self.table.take(list(islice(rows, min(size, len(self.table))))))
         pooled = len(self.pool) == len(self.table)
-        for rows in shuffled_rows(len(self.table), size):
-            yield [self.pool[row] for row in rows] if pooled else self.encode(self.table.take(rows))
+        for batch in shuffled_rows(len(self.table), size):
+            yield [self.pool[row] for row in batch] if pooled else self.encode(self.table.take(batch))
+
+    def _evenly(self) -> Iterator[int]:
+        turns = [shuffled_rows(len(rows), 1) for rows in self.by_label]
+        for (label,) in shuffled_rows(len(turns), 1):
+            yield int(self.by_label[label][next(turns[label])[0]])
 
 
 def shuffled_rows(count: int, size: int) -> Iterator[list[int]]:
@@ -35,8 +62,22 @@ def shuffled_rows(count: int, size: int) -> Iterator[list[int]]:
 
 def _pool_rows(table: pa.Table, most: int) -> list[int]:
     order = torch.randperm(len(table)).numpy()
-    leaders = []
-    if "label" in table.column_names:
-        shuffled = pa.table({"label": table["label"].take(order), "row": order})
-        leaders = shuffled.group_by("label", use_threads=False).aggregate([("row", "first")])["row_first"].to_pylist()
+    shuffled = table.select([kind_of(table.column_names).truth]).take(order)
+    found = pa.table({"label": mentions(shuffled), "row": order[mentioning_rows(shuffled)]})
+    leaders = found.group_by("label", use_threads=False).aggregate([("row", "first")])["row_first"].to_pylist()
     return list(dict.fromkeys([*sorted(leaders), *order[:most].tolist()]))[: max(most, len(leaders))]
+
+
+def _uneven_labels(table: pa.Table, uneven: float) -> list[np.ndarray]:
+    """Each label's rows, or nothing if they are even enough."""
+    if "label" not in table.column_names:
+        return []
+    numbers = label_numbers(table)
+    sizes = np.bincount(numbers)
+    return np.split(numbers.argsort(kind="stable"), sizes.cumsum()[:-1]) if sizes.max() > uneven * sizes.min() else []
+
+
+def _in_rounds(by_label: list[np.ndarray], most: int) -> list[int]:
+    """A random row of each label, then another of each that has one, and so on."""
+    rounds = np.concatenate([torch.randperm(len(rows)).numpy() for rows in by_label])
+    return np.concatenate(by_label)[rounds.argsort(kind="stable")[: max(most, len(by_label))]].tolist()

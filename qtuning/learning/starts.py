@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from qtuning.learning.prompt import Parts
+from qtuning.learning.prompt import Parts, between
 from qtuning.settings.recipes import StartRules
 
 MERGED = "(merged)"
@@ -38,7 +38,7 @@ class Starts:
     def after(self, name: str, key: Tensor, trained: Parts, rules: StartRules) -> Self:
         """Moves the start that the task took, or opens one for it."""
         taken = self.nearest(key, rules.like) or Start(name, key, self.origin)
-        parts = _between(_between(taken.parts, trained, rules.follow), self.origin, rules.fade)
+        parts = between(between(taken.parts, trained, rules.follow), self.origin, rules.fade)
         moved = Start(name, normalize(taken.key + key, dim=0), parts)
         return replace(self, known=(*(start for start in self.known if start is not taken), moved))
 
@@ -53,7 +53,7 @@ class Starts:
             keys = torch.stack([start.key for start in known])
             pairs = torch.triu_indices(len(known), len(known), 1)
             first, second = (known[index] for index in pairs[:, (keys @ keys.T)[*pairs].argmax()].tolist())
-            merged = Start(MERGED, normalize(first.key + second.key, dim=0), _between(first.parts, second.parts, 0.5))
+            merged = Start(MERGED, normalize(first.key + second.key, dim=0), between(first.parts, second.parts, 0.5))
             known = [*(start for start in known if start not in (first, second)), merged]
         return replace(self, known=tuple(known))
 
@@ -68,7 +68,3 @@ class Starts:
         stacks = {name.removeprefix("starts."): t for name, t in tensors.items() if name.startswith("starts.")}
         origin, *known = ({name: stack[place] for name, stack in stacks.items()} for place in range(len(sources) + 1))
         return cls(origin, tuple(map(Start, sources, tensors.get("start_keys", ()), known)))
-
-
-def _between(first: Parts, second: Parts, share: float) -> Parts:
-    return {name: tensor.lerp(second[name], share) for name, tensor in first.items()}

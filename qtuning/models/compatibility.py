@@ -9,7 +9,7 @@ from qtuning.models.families import FAMILIES
 from qtuning.models.pins import read_config
 from qtuning.models.tokens.limits import SMALLEST_ROOM, full_prompt_rows, shared_positions, token_limit
 from qtuning.records import ModelPin, TaskKind
-from qtuning.settings.method import MethodSettings, Readout
+from qtuning.settings.method import Encoder, MethodSettings, Readout
 from qtuning.settings.recipes import RECIPES
 from qtuning.tasks.kinds import KINDS
 
@@ -30,6 +30,8 @@ def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
 
     if settings.precision not in family.precisions:
         raise SettingError(f"precision={settings.precision} does not go with {pin.id} ({pin.family}). Use float32.")
+    if family.writes and settings.encoder != Encoder():
+        raise SettingError(f"encoder.pooling and encoder.text_prefix do not go with {pin.id} ({pin.family}).")
     positions, rows = family.one_sequence and shared_positions(read_config(pin)), full_prompt_rows(settings)
     if positions and positions - rows < SMALLEST_ROOM:
         raise SettingError(
@@ -64,6 +66,11 @@ def check_kind(pin: ModelPin, kind: TaskKind) -> str:
     """Returns the readout with which this model learns this kind of task."""
     if readout := KINDS[kind].writer if FAMILIES[pin.family].writes else KINDS[kind].head:
         return readout
+    if FAMILIES[pin.family].writes:
+        raise ModelError(
+            f"{pin.id} answers by writing one label, and this {kind} task needs a decision on each. Learn it in a "
+            "stream on an encoder, such as the default model, or write its labels as a text and pass --target."
+        )
     raise ModelError(
         f"{pin.id} is an encoder: it picks labels and cannot write text, and this task has no label column. "
         "Name one with --label, or start a stream with --model google/flan-t5-small."
@@ -77,4 +84,4 @@ def count_cut(pin: ModelPin, settings: MethodSettings, table: pa.Table) -> int:
 
     if FAMILIES[pin.family].writes:
         return load_framing(pin).count_cut(table, settings)
-    return load_tokenizer(pin, token_limit(pin, settings)).count_cut(table)
+    return load_tokenizer(pin, token_limit(pin, settings), settings.encoder.text_prefix).count_cut(table)

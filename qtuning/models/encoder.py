@@ -4,28 +4,34 @@ Every prompt row takes the first position, and a text keeps the positions that i
 gates give back the bare model, and a queue of any length leaves the text all of the model's positions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import dropout, normalize
 
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Prepared
 from qtuning.models.attention import hooks
-from qtuning.models.attention.packed import Grid, JointPlan, PromptPlan, SharedPlan, TextByTextPlan
+from qtuning.models.attention.packed import Distances, Grid, JointPlan, PromptPlan, SharedPlan, TextByTextPlan
 from qtuning.models.tokens.limits import first_position, length_sorted_batches
 from qtuning.records import Answer, ModelPin
 
 DIFFERENCE_WEIGHT = 2.0
 """Stored heads were fitted to it, so no recipe can change it."""
+_POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "cls": lambda tokens: tokens[0],
+    "max": lambda tokens: tokens.amax(dim=0),
+    "lasttoken": lambda tokens: tokens[-1],
+}
 
 
 class Text(NamedTuple):
     ids: list[int]
     types: list[int]
-    label: int | None
+    label: Any
+    """Its number, or a list of numbers, as its readout counts them."""
     second: int = 0
     """Where the second text of a pair begins. 0 for a single text."""
     place: int | None = None
@@ -38,11 +44,12 @@ class StateReader(Protocol):
 
 
 class Encoder:
-    def __init__(self, pin: ModelPin, model: Any, attention: str) -> None:
+    def __init__(self, pin: ModelPin, model: Any, attention: str, pooling: str) -> None:
         """`model` is a transformers encoder: frozen, on its device, and loaded with `hooks.ATTENTION`."""
         self.pin = pin
         self.model = model
         self.attention = attention
+        self.pooling = pooling
         self.device = model.device
         self.embeddings = model.get_input_embeddings().weight
         self.width = model.config.hidden_size
@@ -50,10 +57,23 @@ class Encoder:
         self.heads = model.config.num_attention_heads
         self.first_position = first_position(model.config.to_dict())
         self.has_types = getattr(model.config, "type_vocab_size", 0) > 1
-        stack = model.transformer if model.config.model_type == "distilbert" else model.encoder
-        hooks.install(stack.layer)
+        hooks.install(self.stack())
         if hasattr(model, "pooler"):
             model.pooler = None
+
+    def stack(self) -> Sequence[nn.Module]:
+        return (self.model.transformer if self.model.config.model_type == "distilbert" else self.model.encoder).layer
+
+    def distances(self, longest: int) -> Distances:
+        return [None] * self.layers
+
+    def layer_outputs(self, plan: hooks.Plan, embedded: Tensor, positions: Tensor, types: Tensor) -> Sequence[Tensor]:
+        """Each [1, n, width], from `embedded` [1, n, width]."""
+        more = {"token_type_ids": types} if self.has_types else {}
+        output = self.model(
+            inputs_embeds=embedded, position_ids=positions, output_hidden_states=True, plan=plan, **more
+        )
+        return output.hidden_states[1:]
 
     @torch.no_grad()
     def prepare(self, prompt: Prompt) -> Prepared:
@@ -84,22 +104,23 @@ class Encoder:
     def pooled(self, prompts: Sequence[Prepared], texts: Sequence[Text], noise: float = 0.0) -> Tensor:
         """[texts, layers, width]: each layer's mean over the text's own tokens, at length 1.
 
+        The last layer is pooled as the model was trained to be, if that is not by the mean.
         With a pair among them it is twice as wide: the second half is how a pair's two texts differ.
         `prompts` has one for each text: all prepared, or all the same `Prompt`. `noise` is input dropout.
         """
         lengths = [len(text.ids) for text in texts]
-        grid = Grid(lengths, self.device)
+        grid, distances = Grid(lengths, self.device), self.distances(max(lengths))
         plan: hooks.Plan
         if self.attention == "joint":
-            plan, rows = JointPlan(prompts, grid), torch.cat([prompt.rows for prompt in prompts])
+            plan, rows = JointPlan(prompts, grid, distances), torch.cat([prompt.rows for prompt in prompts])
         elif isinstance(prompts[0], Prompt):
-            plan, rows = SharedPlan(prompts[0], grid), prompts[0].rows
+            plan, rows = SharedPlan(prompts[0], grid, distances), prompts[0].rows
         else:
             # SDPA's fused kernel wins once the scores within a text outnumber those on the prompt.
             shared = all(prompt is prompts[0] for prompt in prompts) and max(lengths) < len(prompts[0])
-            plan = SharedPlan(prompts[0], grid) if shared else TextByTextPlan(prompts, lengths)
+            plan = SharedPlan(prompts[0], grid, distances) if shared else TextByTextPlan(prompts, lengths, distances)
             rows = torch.empty(0, self.width, device=self.device)
-        states = torch.cat(self._run(plan, rows, texts, noise))[:, len(rows) :].float()
+        states = torch.cat([*self._run(plan, rows, texts, noise)])[:, len(rows) :].float()
         longest = grid.real.shape[1]
         own = grid.places // longest == torch.arange(len(texts), device=self.device)[:, None]
 
@@ -107,12 +128,16 @@ class Encoder:
             with torch.autocast(self.device.type, enabled=False):
                 return normalize(tokens.float() @ states, dim=-1).transpose(0, 1)
 
+        whole = mean(own)
+        if self.pooling != "mean":
+            last = torch.stack([_POOLINGS[self.pooling](tokens) for tokens in states[-1].split(lengths)])
+            whole = torch.cat([whole[:, :-1], normalize(last, dim=-1)[:, None]], dim=1)
         if not any(text.second for text in texts):
-            return mean(own)
+            return whole
         first = grid.places % longest < torch.tensor([text.second for text in texts], device=self.device)[:, None]
-        return torch.cat([mean(own), DIFFERENCE_WEIGHT * (mean(own & first) - mean(own & ~first)).abs()], dim=-1)
+        return torch.cat([whole, DIFFERENCE_WEIGHT * (mean(own & first) - mean(own & ~first)).abs()], dim=-1)
 
-    def _run(self, plan: hooks.Plan, rows: Tensor, texts: Sequence[Text], noise: float = 0.0) -> tuple[Tensor, ...]:
+    def _run(self, plan: hooks.Plan, rows: Tensor, texts: Sequence[Text], noise: float = 0.0) -> Sequence[Tensor]:
         """Each layer's output, [1, rows + tokens, width]."""
         front = [0] * len(rows)
         ids, types, positions = torch.tensor(
@@ -124,11 +149,5 @@ class Encoder:
             device=self.device,
         )
         tokens = dropout(self.model.get_input_embeddings()(ids[len(rows) :]), noise)
-        output = self.model(
-            inputs_embeds=torch.cat([rows.to(tokens.dtype), tokens])[None],
-            position_ids=positions[None] + self.first_position,
-            output_hidden_states=True,
-            plan=plan,
-            **({"token_type_ids": types[None]} if self.has_types else {}),
-        )
-        return output.hidden_states[1:]
+        embedded = torch.cat([rows.to(tokens.dtype), tokens])
+        return self.layer_outputs(plan, embedded[None], positions[None] + self.first_position, types[None])

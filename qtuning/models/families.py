@@ -1,6 +1,7 @@
 """All that differs between model families. Other modules look it up here, and never test for a family."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from qtuning.records import FamilyName
 
@@ -21,15 +22,21 @@ class Family:
     """Whether the target continues the input, so that both share the model's positions with the prompt."""
     peft: tuple[str, str] | None = None
     """PEFT's task type for it, and the attention mode that the stock model has."""
+    multilingual: str = "Qwen/Qwen2.5-0.5B"
+    """What to suggest for texts that a model of this family cannot read."""
+    own_networks: Mapping[str, str] = field(default_factory=dict)
+    """For the architectures that `network` cannot run as it is."""
 
 
 FAMILIES: dict[FamilyName, Family] = {
     "encoder": Family(
-        ("bert", "distilbert", "roberta", "xlm-roberta"),
+        ("bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "modernbert"),
         "encoder:Encoder",
         "AutoModel",
         precisions=("float32",),
         writes=False,
+        multilingual="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        own_networks={"mpnet": "mpnet:MPNet", "modernbert": "modernbert:ModernBert"},
     ),
     "encoder-decoder": Family(("t5",), "t5:T5", "AutoModelForSeq2SeqLM", peft=("SEQ_2_SEQ_LM", "joint")),
     "decoder": Family(

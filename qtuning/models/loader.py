@@ -36,12 +36,15 @@ def load_backbone(pin: ModelPin, settings: MethodSettings, machine: Machine) -> 
     attention = resolve_settings(pin, settings).attention
     options = {"dtype": getattr(torch, settings.precision), "attn_implementation": hooks.ATTENTION}
     model = load_frozen(pin, device, **options)
+    family = FAMILIES[pin.family]
+    network = pkgutil.resolve_name(f"qtuning.models.{family.own_networks.get(model.config.model_type, family.network)}")
+    if family.writes:
+        backbone = Generator(pin, model, network(model, attention), attention)
+    else:
+        backbone = network(pin, model, attention, settings.encoder.pooling)
     if machine.checkpointing:
         checkpoint_layers(model)
-    network = pkgutil.resolve_name(f"qtuning.models.{FAMILIES[pin.family].network}")
-    if FAMILIES[pin.family].writes:
-        return Generator(pin, model, network(model, attention), attention)
-    return network(pin, model, attention)
+    return backbone
 
 
 def load_frozen(pin: ModelPin, device: torch.device, **options: Any) -> PreTrainedModel:

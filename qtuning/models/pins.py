@@ -9,7 +9,7 @@ from qtuning.errors import ModelError, NewerFormatError
 from qtuning.models.families import ARCHITECTURES, FAMILIES
 from qtuning.records import FamilyName, ModelPin
 
-DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_MODEL = "intfloat/e5-small-v2"
 
 
 def pin_model(name: str) -> ModelPin:

@@ -4,17 +4,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import fmean
 
 import numpy as np
 import pyarrow as pa
 
 from qtuning.errors import DataError
 from qtuning.inference.answerer import Answerer
-from qtuning.learning.metrics import row_score
+from qtuning.learning.metrics import mean_score, row_score
 from qtuning.results import ChangedAnswer, Comparison
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.labels import renamed
 from qtuning.tasks.splits import fingerprints
 
 SIGNIFICANCE = 0.05
@@ -48,10 +48,8 @@ class VersionPair:
         from_old = ~np.isin(old["test"], np.concatenate([trained, new["test"]])) & of_before
         only_old = self.before.rows.test.filter(pa.array(from_old)).to_pylist()
         truth, schema = self.kind.truth, self.after.rows.test.schema
-        renamed = [row | {truth: self._renamed.get(row[truth], row[truth])} for row in only_old]
-        return pa.concat_tables(
-            [self.after.rows.test.filter(pa.array(from_new)), pa.Table.from_pylist(renamed, schema)]
-        )
+        moved = [row | {truth: renamed(row[truth], self._renamed)} for row in only_old]
+        return pa.concat_tables([self.after.rows.test.filter(pa.array(from_new)), pa.Table.from_pylist(moved, schema)])
 
     def compare(self, table: pa.Table) -> Comparison:
         sides, size = (self.before.answerer, self.after.answerer), {"rows": len(table), "metric": self.metric}
@@ -59,34 +57,43 @@ class VersionPair:
             before, after = (side.score(table).score if len(table) else None for side in sides)
             return Comparison.model_validate({**size, "before": before, "after": after})
         was, now = (side.predicted(table) for side in sides)
-        scores, fixed, broken = [], list[ChangedAnswer](), list[ChangedAnswer]()
-        for row, old, new in zip(table.to_pylist(), was, now, strict=True):
-            pair = [
-                row_score(row[self.kind.truth], answer, self.metric) for answer in (self._renamed.get(old, old), new)
-            ]
-            scores.append(pair)
+        as_now = [renamed(answer, self._renamed) for answer in was]
+        fixed, broken = list[ChangedAnswer](), list[ChangedAnswer]()
+        for row, old, *answers in zip(table.to_pylist(), was, as_now, now, strict=True):
+            pair = [row_score(row[self.kind.truth], answer, self.metric) for answer in answers]
             if pair[0] != pair[1]:
-                (fixed if pair[1] > pair[0] else broken).append(ChangedAnswer(**row, before=old, after=new))
-        before, after = map(fmean, zip(*scores, strict=True))
+                (fixed if pair[1] > pair[0] else broken).append(ChangedAnswer(**row, before=old, after=answers[1]))
+        before, after = (mean_score(table[self.kind.truth].to_pylist(), side, self.metric) for side in (as_now, now))
         conclusive = sign_test(len(fixed), len(broken)) < SIGNIFICANCE
         found = {"before": before, "after": after, "fixed": fixed, "broken": broken, "conclusive": conclusive}
         return Comparison.model_validate(size | found)
 
-    def _renames(self) -> dict[str, str]:
-        """A label that is gone was renamed, or merged into another, if most of its rows now have that other."""
+    def _renames(self) -> dict[str, str | None]:
+        """A label that is gone was renamed, or merged into another, if most of its rows now have that other.
+
+        Among several labels a row, all of its rows must have the other, and some only now. If not, it was dropped.
+        """
         if not (gone := {*self.before.rows.labels} - {*self.after.rows.labels}):
             return {}
 
-        def labelled(rows: TaskData, keys: dict[str, np.ndarray]) -> Iterator[tuple[int, str]]:
+        def labelled(rows: TaskData, keys: dict[str, np.ndarray]) -> Iterator[tuple[int, list[str]]]:
             for split, table in rows.splits.items():
-                yield from zip(keys[split].tolist(), table["label"].to_pylist(), strict=True)
+                truths = (one if self.kind.several else [one] for one in table[self.kind.truth].to_pylist())
+                yield from zip(keys[split].tolist(), truths, strict=True)
 
-        labels = dict(labelled(self.after.rows, self._keys[1]))
-        became: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
-        for key, label in labelled(self.before.rows, self._keys[0]):
-            became[label][labels.get(key)] += 1
-        commonest = {label: became[label].most_common(1)[0] for label in gone}
-        return {old: new for old, (new, count) in commonest.items() if new and 2 * count > became[old].total()}
+        labels, rows = dict(labelled(self.after.rows, self._keys[1])), Counter[str]()
+        have, gained = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
+        for key, had in labelled(self.before.rows, self._keys[0]):
+            for label in gone.intersection(had):
+                rows[label] += 1
+                have[label].update(labels.get(key, ()))
+                gained[label].update({*labels.get(key, ())} - {*had})
+        names: dict[str, str | None] = dict.fromkeys(gone) if self.kind.several else {}
+        for old in gone:
+            for new, _ in gained[old].most_common(1):
+                if have[old][new] == rows[old] if self.kind.several else 2 * have[old][new] > rows[old]:
+                    names[old] = new
+        return names
 
 
 def sign_test(first: int, second: int) -> float:

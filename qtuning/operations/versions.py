@@ -16,6 +16,8 @@ from qtuning.store.store import Store
 from qtuning.tasks.data import TaskData, from_parquet, to_parquet
 from qtuning.tasks.merge import appended, relabelled
 
+_HOW_READ = ("columns", "turned_off", "label_separator", "skipped")
+
 
 @dataclass(frozen=True)
 class Version:
@@ -28,13 +30,12 @@ class Version:
 
 def load_rows(objects: Objects, data: Data) -> TaskData:
     tables = {split: from_parquet(objects.get(ref)) for split, ref in data.splits.items()}
-    return TaskData(data.kind, columns=data.columns, turned_off=data.turned_off, skipped=data.skipped, **tables)
+    return TaskData(data.kind, **{name: getattr(data, name) for name in _HOW_READ}, **tables)
 
 
 def store_rows(objects: Objects, rows: TaskData) -> Data:
     stored: dict[str, Any] = {split: objects.put(to_parquet(table)) for split, table in rows.splits.items()}
-    read = {"columns": dict(rows.columns), "turned_off": rows.turned_off, "skipped": rows.skipped}
-    return Data(kind=rows.kind, rows=rows.counts, **read, **stored)
+    return Data(kind=rows.kind, rows=rows.counts, **{name: getattr(rows, name) for name in _HOW_READ}, **stored)
 
 
 def rows_of(revision: Revision, task: str) -> TaskData:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from torch import Tensor
 
-from qtuning.learning.metrics import score_labels
+from qtuning.learning.metrics import Verdict, score_labels
 from qtuning.learning.protocols import Backbone, Example, Prepared, Readout
 from qtuning.models.compatibility import check_kind
 from qtuning.records import Answer, Scores, TaskKind
@@ -37,8 +37,9 @@ def answer_table(backbone: Backbone, readout: Readout, prepared: Prepared, table
 
 
 def score_labelled(backbone: Backbone, readout: Readout, prepared: Prepared, table: pa.Table) -> Scores:
-    answers = (answer["label"] for answer in answer_table(backbone, readout, prepared, table))
-    return score_labels(table["label"].to_pylist(), answers, readout.labels)
+    answers = answer_table(backbone, readout, prepared, table)
+    verdicts = (Verdict(one["label"], one["probabilities"][one["label"]], one["unsure"]) for one in answers)
+    return score_labels(table["label"].to_pylist(), verdicts, readout.labels)
 
 
 def _class_for(backbone: Backbone, kind: TaskKind) -> Any:

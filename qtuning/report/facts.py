@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from qtuning.operations.audit import history
 from qtuning.operations.audit.history import queue_status
+from qtuning.operations.breakdown import macro_f1_if_uneven, unpredicted_warning
 from qtuning.operations.scores import average, backward_transfer, forward_transfer, logged_scores
 from qtuning.records import Eviction
 from qtuning.results import LogEntry, LoggedScore, Provenance, QueueStatus, Status
@@ -48,6 +49,14 @@ class LiveTask:
     @property
     def attends(self) -> bool:
         return self.step.settings["queue.use"] == "attend"
+
+    @property
+    def macro_f1(self) -> float | None:
+        return macro_f1_if_uneven(self.step.scores)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(filter(None, (*self.step.training.warnings, unpredicted_warning(self.step.scores))))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qtuning.errors import InputError
+from qtuning.operations.breakdown import with_matrix
 from qtuning.report import charts
 from qtuning.report.facts import Facts, gather
 from qtuning.results import Reported
@@ -38,6 +39,7 @@ def render(facts: Facts) -> str:
     return environment.get_template("report.html").render(
         facts=facts,
         draw=charts,
+        with_matrix=with_matrix,
         axis=charts.Axis(columns[0].entry.revision, columns[-1].entry.revision),
         names=list(dict.fromkeys(name for column in columns for name in column.scores)),
         lowest=charts.lowest_shown(logged.score for column in columns for logged in column.scores.values()),

@@ -33,6 +33,13 @@ class Question(Record):
 class Labelled(Record):
     label: str
     probabilities: dict[str, float]
+    unsure: bool | None = Field(description="Whether the text is unlike the task's rows; null if it cannot tell.")
+
+
+class Tagged(Record):
+    labels: list[str]
+    probabilities: dict[str, float] = Field(description="Each on its own: they do not add up to 1.")
+    unsure: bool | None
 
 
 class Written(Record):
@@ -41,7 +48,7 @@ class Written(Record):
 
 class Answers(Record):
     revision: int
-    results: list[Labelled | Written]
+    results: list[Labelled | Tagged | Written]
 
 
 class ServedTask(Record):

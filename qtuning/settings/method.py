@@ -54,6 +54,27 @@ class Readout(Record):
     ] = "auto"
 
 
+class Encoder(Record):
+    pooling: Annotated[
+        Literal["mean", "cls", "max", "lasttoken"],
+        Scope.INIT,
+        Absent("mean"),
+        Field(description="How the last layer's tokens become one vector."),
+    ] = "mean"
+    text_prefix: Annotated[
+        str, Scope.INIT, Absent(""), Field(max_length=200, description="Words that the model reads before each text.")
+    ] = ""
+
+
+class Unsure(Record):
+    keep: Annotated[
+        float,
+        Scope.TASK,
+        Absent(0.95),
+        Field(gt=0, le=1, description="The share of on-topic texts that should not be flagged as unsure."),
+    ] = 0.95
+
+
 class Generation(Record):
     metric: Annotated[
         Literal["rouge_l", "token_f1", "exact_match"],
@@ -107,6 +128,8 @@ class MethodSettings(Record):
     prefix: Prefix = Prefix()
     queue: Queue = Queue()
     retention: Retention = Retention()
+    encoder: Encoder = Encoder()
     readout: Readout = Readout()
+    unsure: Unsure = Unsure()
     generation: Generation = Generation()
     train: Train = Train()

@@ -32,6 +32,15 @@ class Descent:
     """
 
 
+class Damping(NamedTuple):
+    """A prompt from a few rows is much noise, so the queue may keep less than all of it."""
+
+    follow: float
+    """How far the entry lies from the task's start towards its trained prompt."""
+    fade: float
+    """How far it then falls back towards the origin."""
+
+
 @dataclass(frozen=True)
 class Tuning:
     """For one model family. `train.steps=auto` is `extra_updates` and some passes over the rows, within bounds."""
@@ -50,6 +59,62 @@ class Tuning:
     ahead: float | None = None
     """Where the gate on attention to later places starts, under `joint`. Without one, `joint` has no depth either."""
     descent: Descent = Descent()
+    damping: Damping | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The defaults that go with it, under `queue.use=start`."""
+
+
+@dataclass(frozen=True)
+class DiscriminantRules:
+    few_labels: int = 12
+    penalty: float = 1.5
+    penalty_for_many: float = 0.5
+    """On features whose variances add up to 1."""
+    words_weight: float = 1.0
+    """How many training rows a label's own words count as."""
+    label_axes_length: float = 3.0
+    """Among few labels, the directions in which their words differ are read a second time, at this length."""
+    scatter_rows: int = 2048
+    scatter_words: int = 256
+    folds: int = 5
+    refit_share: float = 0.25
+    """In training, the folds' heads are fitted again once this share of the rows has newer features."""
+    sharpness: float = 2.3
+    """The folds' scores times sharpness * ln(labels) are the logits that a prompt is trained on."""
+    tolerated: float = 1.25
+    """The leave-one-out head takes of each label at most this many times the geometric mean of their rows."""
+
+    def sharpness_for(self, labels: int) -> float:
+        return self.sharpness * math.log(labels)
+
+
+@dataclass(frozen=True)
+class TopicRules:
+    """For telling that a text is unlike the task's rows."""
+
+    last_layer_share: float = 2.0
+    """On top of the head's own."""
+    few_labels: int = 12
+    centring: float = 0.7
+    """Many labels cover a wide field, and this share of their mean is taken off. For few, that mean is the topic."""
+    enough_unseen: int = 50
+    """From this many validation rows on, the floor and the probabilities are fitted to those."""
+    fewest_rows: int = 16
+    judged_rows: int = 2048
+
+
+@dataclass(frozen=True)
+class TagRules:
+    """For several labels a row."""
+
+    penalty: float = 0.15
+    label_axes_length: float = 1.0
+    usual_score: float = 0.35
+    usual_rows: float = 2.0
+    """A label's scale rests on its own rows' scores, and on this many of the usual one."""
+    fitted_rows: int = 4096
+    clear_doubt: float = 0.6
+    """`review` suspects a label whose probability is this far on the wrong side, where 1 is all the way."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +141,17 @@ class HeadRules:
     left_out_rows: int = 512
     """That head is solved again at every update, so it takes at most this many rows, and as many labels' words."""
     key_rows: int = 32
+    trial_rows: int = 32
+    trial_labels: int = 8
+    """A start is tried on this many rows, of at most this many labels."""
+    wordy_share: float = 1.0
+    """The least share of the labels that must be words, and not codes, for their words to be used."""
+    discriminant: DiscriminantRules | None = None
+    """With these, it answers in place of the ridge and the logistic head, and can tell when it is unsure."""
+    most_weights: float = math.inf
+    """A head with very many labels reads only as many of the last layers as keep it under this size."""
+    tags: TagRules = TagRules()
+    topics: TopicRules = TopicRules()
 
     def sharpness_for(self, labels: int) -> float:
         return 1 + self.sharpness * math.log(labels)
@@ -109,8 +185,6 @@ class Recipe:
     """Under `queue.use=attend`."""
     starting: Mapping[FamilyName, Tuning] = field(default_factory=dict)
     """Under `queue.use=start`, which a new stream takes if its family is here."""
-    starting_settings: Mapping[str, Any] = field(default_factory=dict)
-    """The defaults that go with that."""
     head: HeadRules = HeadRules()
     starts: StartRules = StartRules()
     additions: bool = True
@@ -119,6 +193,10 @@ class Recipe:
     falling_share: float = 0.5
     """Over this last share of the updates the rates fall to zero, so that the prompt settles."""
     pool_rows: int = 4096
+    pool_rows_per_label: int = 0
+    """With many labels the pool grows to this."""
+    uneven: float = math.inf
+    """Where one label has more than this many times the rows of another, updates draw all labels equally often."""
     validation_rows: int = 512
     validations: int = 3
     retention_period: int = 8
@@ -142,35 +220,39 @@ _FIRST = Recipe(
         "decoder": replace(_T5, attention="causal", rates=Rates(0.03, 0.02, 1e-3, 0.01, 0.1, 0.05)),
     }
 )
+_STARTING = {
+    "queue.use": "start",
+    "prompt.warm_start": True,
+    "prefix.length": 0,
+    "queue.aggregation": False,
+    "retention.weight": 0.0,
+}
 _T5_STARTING = replace(
     _T5,
     rates=Rates(0.2, 0.1, 1e-3, 0.01, 0.05, 0.035),
     gates=(0.0, 0.0, -1.5),
     update_bounds=(20, 1000),
     descent=Descent(momentum=0.7, unit_gradients=True),
+    settings={**_STARTING, "prompt.length": 40, "train.batch_size": 8},
 )
 _DECODER = replace(_FIRST.families["decoder"], ahead=-24.0)
 _SECOND = replace(
     _FIRST,
     families={**_FIRST.families, "decoder": _DECODER},
+    head=HeadRules(wordy_share=0.8, discriminant=DiscriminantRules(), most_weights=2**21),
+    pool_rows_per_label=16,
+    uneven=1.5,
     starts=StartRules(resumed=0.5),
     starting={
+        "encoder": replace(_FIRST.families["encoder"], damping=Damping(0.75, 0.1), settings=_STARTING),
         "encoder-decoder": _T5_STARTING,
         "decoder": replace(
             _DECODER,
             rates=Rates(0.03, 0.02, 1e-3, 0.01, 0.05, 0.015),
             update_bounds=_T5_STARTING.update_bounds,
             descent=_T5_STARTING.descent,
+            settings=_T5_STARTING.settings,
         ),
-    },
-    starting_settings={
-        "queue.use": "start",
-        "prompt.warm_start": True,
-        "prompt.length": 40,
-        "prefix.length": 0,
-        "queue.aggregation": False,
-        "retention.weight": 0.0,
-        "train.batch_size": 8,
     },
 )
 RECIPES = {1: _FIRST, 2: _SECOND}

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from qtuning.records import Record
 from qtuning.settings.method import MethodSettings
-from qtuning.settings.scope import Scope
+from qtuning.settings.scope import Absent, Scope
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -21,6 +21,9 @@ class Evaluation(Record):
 
 class Gate(Record):
     min_score: Annotated[Share | None, Scope.TASK, Field(description="Hold an arrival that scores less.")] = None
+    min_recall: Annotated[
+        Share | None, Scope.TASK, Absent(None), Field(description="Hold an arrival that finds less of any label.")
+    ] = None
     max_drop: Annotated[
         Share | None, Scope.TASK, Field(description="Hold a new version that loses more against the old one.")
     ] = None

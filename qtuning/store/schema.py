@@ -66,6 +66,7 @@ class Data(Record):
     skipped: int
     turned_off: tuple[str, ...] = ()
     """The roles that the user said no column has."""
+    label_separator: str | None = None
 
     @property
     def splits(self) -> dict[str, Ref]:

@@ -13,10 +13,11 @@ from qtuning.tasks.data import TaskData
 from qtuning.tasks.examples import find_roles
 from qtuning.tasks.guards import unguarded
 from qtuning.tasks.kinds import KINDS, kind_of
+from qtuning.tasks.labels import mentions
+from qtuning.tasks.layouts.table import open_labelled
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.reader import read_splits
 from qtuning.tasks.sheet import Fault, Row, Sheet, Source, is_blank, spell
-from qtuning.tasks.sources.locations import open_source
 from qtuning.tasks.splits import split_called
 
 _OUR_COLUMNS = ("split", "predicted", "why")
@@ -26,7 +27,7 @@ def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> 
     """The rows in the splits that they were given in, and how many were skipped for having no label or target."""
     guarded, unanswered = _guard_like(task), set[tuple[str, int]]()
     ignored = _OUR_COLUMNS if task and KINDS[task.kind].is_plain else ()
-    with open_source(source, options) as opened:
+    with open_labelled(source, options) as opened:
         splits = {}
         for split, sheets in _by_split(opened).items():
             cleaned = [_cleaned(sheet, options, guarded, ignored, unanswered) for sheet in sheets]
@@ -36,7 +37,8 @@ def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> 
             cause = "no row with a label or a target" if unanswered else "no rows"
             raise DataError(f"{opened.name} has {cause}, so there is nothing to append. Fill some in.")
         rows = read_splits(replace(opened, splits=splits), find_roles(first, options), options)
-    note = f"Rows without a {KINDS[rows.kind].truth} were skipped: {len(unanswered):,}."
+    note = f"Rows without a {KINDS[rows.kind].truth.removesuffix('s')} were skipped: {len(unanswered):,}."
+    note += " Write [] for a row to which none applies." * KINDS[rows.kind].several
     return replace(rows, notes=(*rows.notes, *[note] * bool(unanswered))), len(unanswered)
 
 
@@ -48,7 +50,8 @@ def _by_split(opened: Source) -> Mapping[str, Sequence[Sheet]]:
 
 def _guard_like(task: TaskData | None) -> set[str]:
     """The task's values that really start with an apostrophe, unless that is also how another of them is guarded."""
-    columns = [column for table in task.splits.values() for column in table.columns] if task else []
+    tables = task.splits.values() if task else ()
+    columns = [one if one.type == pa.string() else mentions(table) for table in tables for one in table.columns]
     values = {value for column in columns for value in column.filter(pc.starts_with(column, "'")).to_pylist()}
     bare = pa.array([unguarded(value) for value in values if unguarded(value) != value], pa.string())
     twins = {value for column in columns for value in column.filter(pc.is_in(column, bare)).to_pylist()}
@@ -64,6 +67,9 @@ def _cleaned(
     column = roles[kind.truth]
     blanks = ("", "-1") if column in sheet.class_names else ("",)
 
+    def bare(cell: Any) -> Any:
+        return unguarded(cell) if isinstance(cell, str) and cell not in kept else cell
+
     def rows() -> Iterator[Row]:
         for number, row in sheet.rows():
             if isinstance(row, Fault):
@@ -72,6 +78,6 @@ def _cleaned(
                 unanswered.update([] if is_blank(row.get(roles["text"])) else [(sheet.name, number)])
             else:
                 cells = ((key, value) for key, value in row.items() if key not in ignored)
-                yield number, {k: unguarded(v) if sheet.from_cells and v not in kept else v for k, v in cells}
+                yield number, {key: bare(value) if sheet.from_cells else value for key, value in cells}
 
     return replace(sheet, rows=rows, columns=[name for name in sheet.columns if name not in ignored])

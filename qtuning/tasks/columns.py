@@ -45,9 +45,10 @@ PAIRS = (
 )
 ROW_IDS = _folded("id idx index uid uuid guid row row_id # __index_level_0__") | {"unnamed:0"}
 _INPUTS = TEXTS | {name for pair in PAIRS for name in pair}
+_MAYBE_DATA = "If it is, pass --no-header. If not, choose the columns by name."
 
 Roles = dict[str, str]
-"""The column for each of `text`, `text_pair`, `label` and `target` that the table has."""
+"""The column for each of `text`, `text_pair`, `label`, `labels` and `target` that the table has."""
 
 
 def options_for(columns: Sequence[str], options: ReadOptions) -> ReadOptions:
@@ -83,7 +84,8 @@ def unclear(name: str, columns: Sequence[str], cause: str, advice: str = "") -> 
 def choose_inputs(name: str, columns: Sequence[str], options: ReadOptions) -> Roles:
     """The columns that the model reads."""
     roles = _chosen(name, columns, options, ("text", "text_pair"))
-    taken = {fold(column) for column in (options.label, options.target, *roles.values()) if column}
+    answers = (_numbered(columns, column) for column in (options.label, options.target) if column)
+    taken = {fold(column) for column in (*answers, *roles.values())}
     free = [column for column in columns if fold(column) not in taken]
     names = {fold(column) for column in free}
     if "text" not in roles:
@@ -91,9 +93,7 @@ def choose_inputs(name: str, columns: Sequence[str], options: ReadOptions) -> Ro
         candidates = (names & TEXTS) - {second for _, second in pairs} | {first for first, _ in pairs}
         text = _only(name, columns, _among(free, {"text"}) or _among(free, candidates), "text")
         if text is None:
-            raise unclear(
-                name, columns, "no column has a usual name for the text", "If those are values, add a header."
-            )
+            raise unclear(name, columns, "no column has a usual name for the text", _headless(options))
         roles = {"text": text, **roles}
     if options.text_pair is None:
         partners = {second for first, second in PAIRS if first == fold(roles["text"])}
@@ -120,6 +120,10 @@ def choose_roles(name: str, columns: Sequence[str], options: ReadOptions) -> Rol
     return roles
 
 
+def names_an_answer(columns: Sequence[str]) -> bool:
+    return bool(_among(columns, LABELS | TARGETS))
+
+
 def passed_over(columns: Sequence[str], roles: Roles) -> list[str]:
     """Unused columns whose names suggest that they matter."""
     unused = [column for column in columns if column not in roles.values()]
@@ -130,11 +134,29 @@ def _chosen(name: str, columns: Sequence[str], options: ReadOptions, roles: Sequ
     chosen = {}
     for role in roles:
         if wanted := getattr(options, role):
+            if wanted.isdecimal() and wanted not in columns and not options.no_header and not _named(columns):
+                raise unclear(name, columns, "no column has a usual name, so its first row may be data", _MAYBE_DATA)
+            wanted = _numbered(columns, wanted)
             column = wanted if wanted in columns else _only(name, columns, _among(columns, {fold(wanted)}), role)
             if column is None:
                 raise unclear(name, columns, f"there is no column {wanted!r} for --{role.replace('_', '-')}")
             chosen[role] = column
     return chosen
+
+
+def _numbered(columns: Sequence[str], wanted: str) -> str:
+    """A number counts the columns from 1, unless it is the name of one."""
+    places = {str(place): column for place, column in enumerate(columns, 1)}
+    return wanted if wanted in columns else places.get(wanted, wanted)
+
+
+def _named(columns: Sequence[str]) -> bool:
+    """Whether they look like names and not like a row: one is a usual name, or none is more than a few words."""
+    return bool(_among(columns, _INPUTS | LABELS | TARGETS)) or all(len(column.split()) <= 2 for column in columns)
+
+
+def _headless(options: ReadOptions) -> str:
+    return "" if options.no_header else "If those are values, pass --no-header and numbers, as in --text 2 --label 1."
 
 
 def _among(columns: Sequence[str], names: Collection[str]) -> list[str]:

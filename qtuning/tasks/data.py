@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from qtuning.records import TaskKind
-from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.labels import labels_of
 
 SPLITS = ("train", "validation", "test")
 
 
 @dataclass(frozen=True)
 class TaskData:
-    """Three tables of string columns: `text`, `text_pair` if any, and `label` or `target` as the kind has them."""
+    """Three tables: `text`, `text_pair` if any, and `label`, `labels` or `target` as the kind has them."""
 
     kind: TaskKind
     train: pa.Table
@@ -27,6 +27,7 @@ class TaskData:
     """The source's column for each role."""
     turned_off: tuple[str, ...] = ()
     """The roles that the user said no column has."""
+    label_separator: str | None = None
     skipped: int = 0
     origin: str = ""
     revision: str | None = None
@@ -37,8 +38,7 @@ class TaskData:
     @property
     def labels(self) -> list[str]:
         """Those of the training rows, sorted."""
-        kind = KINDS[self.kind]
-        return sorted(self.train[kind.truth].unique().to_pylist()) if kind.has_labels else []
+        return labels_of(self.train)
 
     @property
     def counts(self) -> dict[str, int]:

@@ -10,12 +10,12 @@ from typing import Any
 from qtuning.errors import DataError
 from qtuning.tasks import limits
 from qtuning.tasks.columns import ROW_IDS, Roles, choose_roles, fold, options_for, passed_over, unclear
+from qtuning.tasks.doubts import UNNAMED, refusing_spills, rival_answers
 from qtuning.tasks.kinds import kind_of
 from qtuning.tasks.options import ReadOptions
-from qtuning.tasks.sheet import HEAD_ROWS, Fault, Sheet, is_blank, spell
+from qtuning.tasks.sheet import Fault, Sheet, is_blank, spell
 
 UNDECODED = re.compile("[\ud800-\udfff]")
-_UNNAMED = re.compile(r"(\(column \d+\)|Unnamed: \d+)?")
 _LAST_FIELD = re.compile(r"[,;\t|][^,;\t|]+$")
 _PLAIN_TEXT = "For plain text with neither, pass --label ''."
 
@@ -29,6 +29,11 @@ class Tally:
     respelled: dict[str, str] = field(default_factory=dict)
     """Labels that were trimmed or composed, as typed and as read."""
     remarks: list[str] = field(default_factory=list)
+
+    def plain(self, typed: str) -> str:
+        if (label := plain_label(typed)) != typed and len(self.respelled) < 3:
+            self.respelled[typed] = label
+        return label
 
     def notes(self) -> list[str]:
         notes = list(self.remarks)
@@ -52,7 +57,8 @@ def require_columns(sheet: Sheet) -> None:
 def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
     require_columns(sheet)
     options = options_for(sheet.columns, options)
-    return without_empty_pair(sheet, choose_roles(sheet.name, sheet.columns, options), options)
+    roles = without_empty_pair(sheet, choose_roles(sheet.name, sheet.columns, options), options)
+    return {"labels" if role == "label" and sheet.several else role: column for role, column in roles.items()}
 
 
 def without_empty_pair(sheet: Sheet, roles: Roles, options: ReadOptions) -> Roles:
@@ -64,11 +70,13 @@ def without_empty_pair(sheet: Sheet, roles: Roles, options: ReadOptions) -> Role
     return {role: column for role, column in roles.items() if filled or role != "text_pair"}
 
 
-def read_examples(sheet: Sheet, roles: Roles, options: ReadOptions, tally: Tally) -> Iterator[dict[str, str]]:
+def read_examples(sheet: Sheet, roles: Roles, options: ReadOptions, tally: Tally) -> Iterator[dict[str, Any]]:
     options = options_for(sheet.columns, options)
     tally.remarks += sheet.notes
     if unused := passed_over(sheet.columns, roles):
         tally.remarks.append(f"Columns that were not read: {', '.join(map(repr, unused))}.")
+    tally.remarks += rival_answers(sheet, roles, options)
+    sheet = refusing_spills(sheet, roles)
     assumed_plain = kind_of(roles).is_plain and options.label is None and options.target is None
     harmless = _harmless_columns(sheet, roles) if assumed_plain else set()
 
@@ -99,7 +107,10 @@ def field_text(value: Any, role: str) -> str | Fault:
     if type(value) is not str:
         if isinstance(value, list | tuple | dict):
             shape = "an object" if isinstance(value, dict) else "a list"
-            return Fault(f"it holds {shape} where one {role} is expected", f"Give each row one {role}")
+            remedy = (
+                "Give each row a label's name, or a list of names" if role == "label" else f"Give each row one {role}"
+            )
+            return Fault(f"it holds {shape} where one {role} is expected", remedy)
         value = spell(value)
     limit = limits.LABEL_CHARACTERS if role == "label" else limits.FIELD_CHARACTERS
     if len(value) > limit:
@@ -109,28 +120,38 @@ def field_text(value: Any, role: str) -> str | Fault:
     return str(value)
 
 
-def _example(row: dict[str, Any], roles: Roles, sheet: Sheet, tally: Tally) -> dict[str, str] | Fault:
-    example = {}
+def _example(row: dict[str, Any], roles: Roles, sheet: Sheet, tally: Tally) -> dict[str, Any] | Fault:
+    example: dict[str, Any] = {}
     for role, column in roles.items():
-        value = row.get(column)
-        if role == "label" and isinstance(value, list) and len(value) == 1:  # as labelling tools export one choice
-            value = value[0]
-        text = field_text(value, role)
-        if column in sheet.class_names and isinstance(text, str):
-            text = _class_name(value, text, sheet.class_names[column])
-        if isinstance(text, Fault):
-            return text
-        if (not text or text.isspace()) and role != "text_pair":
+        value, names = row.get(column), sheet.class_names.get(column)
+        if role == "label" and isinstance(value, list) and len(value) <= 1:  # as labelling tools export one choice
+            value = next(iter(value), None)
+        found = _labels(value, names) if role == "labels" else _field(value, role, names)
+        if isinstance(found, Fault):
+            return found
+        if isinstance(found, str) and (not found or found.isspace()) and role != "text_pair":
             return Fault(f"the {role} is {'empty' if column in row else 'missing'}", "Fill it in")
-        example[role] = text
-    if len(roles) > 1 and all(text.strip() == roles[role] for role, text in example.items()):
+        example[role] = found
+    if len(roles) > 1 and all("".join(found).strip() == roles[role] for role, found in example.items()):
         return Fault("it repeats the header", "Delete it")
     if "label" in example:
-        typed = example["label"]
-        example["label"] = plain_label(typed)
-        if example["label"] != typed and len(tally.respelled) < 3:
-            tally.respelled[typed] = example["label"]
+        example["label"] = tally.plain(example["label"])
+    if "labels" in example:
+        example["labels"] = sorted(set(map(tally.plain, example["labels"])))
     return example
+
+
+def _field(value: Any, role: str, names: Sequence[str] | None) -> str | Fault:
+    text = field_text(value, role)
+    return _class_name(value, text, names) if names is not None and isinstance(text, str) else text
+
+
+def _labels(values: list[Any] | None, names: Sequence[str] | None) -> list[str] | Fault:
+    if values is None:
+        return Fault("the labels are missing", "Write [] for a row that has none")
+    found = [_field(value, "label", names) for value in values]
+    fault = next((label for label in found if isinstance(label, Fault)), None)
+    return fault or [label for label in found if isinstance(label, str) and label.strip()]
 
 
 def _class_name(value: Any, text: str, names: Sequence[str]) -> str | Fault:
@@ -145,12 +166,11 @@ def _class_name(value: Any, text: str, names: Sequence[str]) -> str | Fault:
 
 def _harmless_columns(sheet: Sheet, roles: Roles) -> set[str]:
     """The columns that a plain-text task may fill: its text, and row ids. Any other could be a label."""
-    head = [row for _, row in islice(sheet.rows(), HEAD_ROWS) if not isinstance(row, Fault)]
-    harmless = {roles["text"]}
+    head, harmless = sheet.head(), {roles["text"]}
     for column in sheet.columns:
         values = [value for row in head if (value := spell(row.get(column)).strip())]
         distinct = len(set(values)) == len(values)
-        unnamed = _UNNAMED.fullmatch(column)
+        unnamed = UNNAMED.fullmatch(column)
         if values and distinct and (fold(column) in ROW_IDS or (unnamed and all(map(str.isdigit, values)))):
             harmless.add(column)
         elif column not in harmless and not unnamed:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from qtuning.errors import DataError
 from qtuning.tasks.columns import Roles, choose_inputs, options_for
+from qtuning.tasks.doubts import refusing_spills
 from qtuning.tasks.examples import field_text, require_columns, without_empty_pair
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet, spell
@@ -36,7 +37,7 @@ def read_inputs(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator
         options = options_for(sheets[0].columns, options)
         roles = without_empty_pair(sheets[0], choose_inputs(sheets[0].name, sheets[0].columns, options), options)
         schema = sheets[0].schema if len(sheets) == 1 and sheets[0].schema else _survey(sheets)
-        items = (item for sheet in sheets for item in _items(sheet, roles, options))
+        items = (item for sheet in sheets for item in _items(refusing_spills(sheet, roles), roles, options))
         found = False
         while chunk := list(islice(items, BATCH_ROWS)):
             found = True

@@ -21,6 +21,8 @@ class Kind:
     writer: str | None
     """Its readouts, in `qtuning.readouts`: on a model that only reads, and on one that writes."""
     has_labels: bool = False
+    several: bool = False
+    """Whether its truth is a sorted list of labels, which may be empty."""
     advice: Callable[[pa.Table, str], str | None] = lambda _train, _column: None
     """A warning, from the training rows and the user's name for the truth, if another kind may have been meant."""
 
@@ -40,7 +42,8 @@ _PLAIN = "There is no label or target, so this is a plain-text task: the model l
 KINDS = {
     kind.name: kind
     for kind in (
-        Kind("classification", "label", "head.learner:HeadLearner", "labeller:Labeller", has_labels=True),
+        Kind("classification", "label", "head.label_learner:LabelLearner", "labeller:Labeller", has_labels=True),
+        Kind("multilabel", "labels", "head.tag_learner:TagLearner", None, has_labels=True, several=True),
         Kind("generation", "target", None, "writer:Writer", advice=_may_be_classes),
         Kind("text", "text", None, "writer:Continuer", advice=lambda _train, _column: _PLAIN),
     )

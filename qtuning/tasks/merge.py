@@ -14,11 +14,13 @@ from qtuning.records import Relabel, RowChanges
 from qtuning.tasks import limits
 from qtuning.tasks.data import SPLITS, TaskData
 from qtuning.tasks.kinds import KINDS, Kind
+from qtuning.tasks.labels import labels_of, only_among, renamed
 from qtuning.tasks.reader import with_test_rows
 from qtuning.tasks.report import some_of
+from qtuning.tasks.sheet import spell
 from qtuning.tasks.splits import fingerprints, hold_out
 
-Given = dict[int, list[tuple[str, dict[str, str]]]]
+Given = dict[int, list[tuple[str, dict[str, Any]]]]
 """By fingerprint, the split and the row of each mention of a text."""
 
 
@@ -37,17 +39,18 @@ def appended(base: TaskData | None, more: TaskData, seed: int) -> tuple[TaskData
     tables, corrected, known = _corrected(base, given)
     fresh = _fresh_rows({key: rows for key, rows in given.items() if key not in known}, kind, base.train.schema)
     if kind.has_labels:
-        settled = pa.array([*base.labels, *fresh["test"]["label"].to_pylist()], pa.string())
-        unsettled = pc.invert(pc.is_in(fresh["train"]["label"], settled))
-        if pc.any(unsettled).as_py():
-            train, test = hold_out(fresh["train"].filter(unsettled), seed)
-            fresh["train"] = pa.concat_tables([fresh["train"].filter(pc.invert(unsettled)), train])
+        settled = pa.array(only_among(fresh["train"], [*base.labels, *labels_of(fresh["test"])]))
+        if not pc.all(settled, min_count=0).as_py():
+            train, test = hold_out(fresh["train"].filter(pc.invert(settled)), seed)
+            fresh["train"] = pa.concat_tables([fresh["train"].filter(settled), train])
             fresh["test"] = pa.concat_tables([fresh["test"], test])
 
     notes = list(more.notes)
     if untaught := corrected["test"] + corrected["validation"]:
         notes.append(f"Corrections to test or validation rows mend the score, and teach nothing: {untaught:,}.")
-    if kind.has_labels and (torn := sum(len({row["label"] for _, row in rows}) > 1 for rows in given.values())):
+    if kind.has_labels and (
+        torn := sum(len({spell(row[kind.truth]) for _, row in rows}) > 1 for rows in given.values())
+    ):
         notes.append(f"Texts that it gives under two labels get the last that changes them: {torn:,}.")
     merged = {split: pa.concat_tables([tables[split], fresh[split]]) for split in SPLITS}
     version = replace(base, notes=tuple(notes), skipped=more.skipped, **merged)
@@ -57,19 +60,32 @@ def appended(base: TaskData | None, more: TaskData, seed: int) -> tuple[TaskData
 def relabelled(base: TaskData, relabel: Relabel) -> tuple[TaskData, RowChanges]:
     if not KINDS[base.kind].has_labels:
         raise DataError(f"A {base.kind} task has no labels to change. Correct its rows with `qtuning add --append`.")
+    if KINDS[base.kind].several:
+        return _relabelled_in_lists(base, relabel)
     tables, count = {}, 0
     for split, table in base.splits.items():
         hit = pc.equal(table["label"], relabel.old)
         count += (pc.sum(hit).as_py() or 0) * (relabel.old != relabel.new)
-        renamed = None if relabel.new is None else pc.if_else(hit, relabel.new, table["label"])
-        tables[split] = table.filter(pc.invert(hit)) if renamed is None else _with_column(table, "label", renamed)
+        column = None if relabel.new is None else pc.if_else(hit, relabel.new, table["label"])
+        tables[split] = table.filter(pc.invert(hit)) if column is None else _with_column(table, "label", column)
     version = replace(base, notes=(), skipped=0, **tables)
     return _checked(base, version, **{"dropped" if relabel.new is None else "corrected": count})
 
 
+def _relabelled_in_lists(base: TaskData, relabel: Relabel) -> tuple[TaskData, RowChanges]:
+    """A dropped label's rows stay, since they still teach the others."""
+    tables, count = {}, 0
+    for split, table in base.splits.items():
+        before = table["labels"].to_pylist()
+        after = [renamed(labels, {relabel.old: relabel.new}) for labels in before]
+        count += sum(old != new for old, new in zip(before, after, strict=True))
+        tables[split] = _with_column(table, "labels", after)
+    return _checked(base, replace(base, notes=(), skipped=0, **tables), corrected=count)
+
+
 def require_label(task: str, data: TaskData, label: str) -> None:
     if KINDS[data.kind].has_labels:
-        labels = sorted({label for table in data.splits.values() for label in table["label"].unique().to_pylist()})
+        labels = sorted({label for table in data.splits.values() for label in labels_of(table)})
         if label not in labels:
             nearest = get_close_matches(label, labels, n=1, cutoff=0)[0]
             raise NotFoundError(f"{task} has no label {label!r}. Did you mean {nearest!r}?")
@@ -86,6 +102,11 @@ def losses(old: TaskData, new: TaskData) -> list[str]:
 
 def _require_same_shape(base: TaskData, more: TaskData) -> None:
     has, needs = (" and ".join(side.train.column_names) for side in (more, base))
+    if KINDS[more.kind].several and KINDS[base.kind].has_labels and not KINDS[base.kind].several:
+        raise DataError(
+            "Some of the rows to append have several labels, but the task has one a row. To change that, write it "
+            "out with `qtuning rows`, add these rows to the file, and add that without --append."
+        )
     if has != needs:
         raise DataError(
             f"The rows to append have {has}, but the task has {needs}. "
@@ -106,35 +127,39 @@ def _corrected(base: TaskData, given: Given) -> tuple[dict[str, pa.Table], Count
     truths = {split: table[kind.truth].to_pylist() for split, table in base.splits.items()}
     corrected: Counter[str] = Counter()
     for key, twins in places.items():
-        had, said = {truths[split][row] for split, row in twins}, [row[kind.truth] for _, row in given[key]]
+        had, said = [truths[split][row] for split, row in twins], [row[kind.truth] for _, row in given[key]]
         # Saying again what some twins have changes nothing, except that one label settles a conflict between them.
-        news = [truth for truth in said if truth not in had] or said * (kind.has_labels and len(set(said)) == 1)
+        news = [truth for truth in said if truth not in had] or said * (
+            kind.has_labels and said.count(said[0]) == len(said)
+        )
         for split, row in twins if news else ():
             corrected[split] += truths[split][row] != news[-1]
             truths[split][row] = news[-1]
-    tables = {s: _with_column(table, kind.truth, pa.array(truths[s], pa.string())) for s, table in base.splits.items()}
+    tables = {s: _with_column(table, kind.truth, truths[s]) for s, table in base.splits.items()}
     return tables, corrected, set(places)
 
 
 def _fresh_rows(given: Given, kind: Kind, schema: pa.Schema) -> dict[str, pa.Table]:
     """A text joins once, in the last split that names it: with its last label, or with each of its targets."""
-    rows: dict[str, list[dict[str, str]]] = {split: [] for split in SPLITS}
+    rows: dict[str, list[dict[str, Any]]] = {split: [] for split in SPLITS}
     for mentions in given.values():
         split, last = mentions[-1]
-        one_each = {row[kind.truth]: row for _, row in mentions}.values()
+        one_each = {spell(row[kind.truth]): row for _, row in mentions}.values()
         rows[split] += [last] if kind.has_labels or kind.is_plain else one_each
     return {split: pa.Table.from_pylist(rows[split], schema) for split in SPLITS}
 
 
 def _with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
-    return table.set_column(table.column_names.index(name), name, values)
+    column = pa.array(values, table[name].type) if isinstance(values, list) else values
+    return table.set_column(table.column_names.index(name), name, column)
 
 
 def _checked(base: TaskData, version: TaskData, **counts: int) -> tuple[TaskData, RowChanges]:
-    labels = version.labels
-    if KINDS[version.kind].has_labels and not 2 <= len(labels) <= limits.LABELS:
-        left = "only one label" if len(labels) < 2 else f"more than the limit of {limits.LABELS:,} labels"
-        raise DataError(f"That would leave the task with {left} in training. Keep from 2 to {limits.LABELS:,}.")
+    labels, kind = version.labels, KINDS[version.kind]
+    fewest = 1 if kind.several else 2
+    if kind.has_labels and not fewest <= len(labels) <= limits.LABELS:
+        left = ("no label", "only one label", f"more than the limit of {limits.LABELS:,} labels")[min(2, len(labels))]
+        raise DataError(f"That would leave the task with {left} in training. Keep from {fewest} to {limits.LABELS:,}.")
     if not len(version.test):
         raise DataError("That would leave the task with no test row. Append a test file first.")
     return version, RowChanges(new_labels=tuple(sorted({*labels} - {*base.labels})), **counts)

@@ -24,6 +24,7 @@ from qtuning.tasks.sheet import spell
 
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 _ROW_GROUP_ROWS = 16_384
+_ANSWER_TYPES = {"unsure": pa.bool_(), "labels": pa.list_(pa.string())}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class _Part:
 
 
 def write_rows(path: Path | str | None, tables: Iterable[pa.Table]) -> None:
-    """Tables of strings, with a `text`. There is at least one, and all have the same columns."""
+    """Tables with a `text`. There is at least one, and all have the same columns."""
     size = _ROW_GROUP_ROWS
     parts = (table.slice(start, size) for table in tables for start in range(0, len(table) or 1, size))
     _write(path, (_Part(part.to_pylist(), part.schema, part["text"].to_pylist(), round_trip=True) for part in parts))
@@ -91,8 +92,8 @@ def _join(batch: InputBatch, answers: Sequence[Mapping[str, Any]]) -> _Part:
     ]
     fields = [field.with_name(names[field.name]).with_nullable(True) for field in batch.schema]
     for key, value in answers[0].items():
-        kind = pa.struct((label, pa.float64()) for label in value) if isinstance(value, dict) else pa.string()
-        fields.append(pa.field(key, kind))
+        kind = pa.struct((label, pa.float64()) for label in value) if isinstance(value, dict) else None
+        fields.append(pa.field(key, kind or _ANSWER_TYPES.get(key, pa.string())))
     return _Part(rows, pa.schema(fields), batch.texts, "probabilities" in answers[0])
 
 
@@ -113,15 +114,17 @@ def _write_jsonl(path: Path, parts: Iterator[_Part]) -> None:
 def _cells(parts: Iterator[_Part], guard: Callable[[str], str]) -> Iterator[list[Any]]:
     """The header, and then each row."""
     for index, part in enumerate(parts):
-        columns = [name for name in part.schema.names if not (part.spread and name == "probabilities")]
-        labels = [field.name for field in part.schema.field("probabilities").type] if part.spread else []
+        columns = part.schema.names
+        place = columns.index("probabilities") if part.spread else len(columns)
+        labels = [field.name for field in part.schema.field(place).type] if part.spread else []
         if index == 0:
-            yield [_printable(guard(name)) for name in (*columns, *(f"probabilities.{label}" for label in labels))]
+            names = (*columns[:place], *(f"probabilities.{label}" for label in labels), *columns[place + 1 :])
+            yield [_printable(guard(name)) for name in names]
         for row, text in zip(part.rows, part.texts, strict=True):
-            cells = (_printable(spell(row.get(column))) for column in columns)
+            cells = (_printable(spell(row.get(column))) for column in (*columns[:place], *columns[place + 1 :]))
             cells = (escaped(cell) if part.round_trip else cell for cell in cells)
             shown = [cell if cell != text and _NEGATIVE_NUMBER.fullmatch(cell) else guard(cell) for cell in cells]
-            yield shown + [(row["probabilities"] or {}).get(label) for label in labels]
+            yield [*shown[:place], *((row["probabilities"] or {}).get(label) for label in labels), *shown[place:]]
 
 
 def _write_csv(path: Path, parts: Iterator[_Part], *, delimiter: str) -> None:

@@ -9,30 +9,31 @@ import pyarrow as pa
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
-from qtuning.tasks.columns import Roles
+from qtuning.tasks.columns import Roles, names_an_answer
 from qtuning.tasks.data import SPLITS, TaskData
 from qtuning.tasks.examples import Tally, find_roles, read_examples
-from qtuning.tasks.kinds import kind_of
+from qtuning.tasks.kinds import KINDS, kind_of
+from qtuning.tasks.labels import mentions, schema_of
+from qtuning.tasks.layouts.table import open_labelled
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 from qtuning.tasks.sheet import Sheet, Source, spell
-from qtuning.tasks.sources.locations import open_source
 from qtuning.tasks.splits import hold_out
 
 
 def read_task(source: Any, options: ReadOptions = DEFAULT_OPTIONS, *, seed: int = 0) -> TaskData:
     """`source` is a path, an `s3://` URL, a Hub id, a table in memory, or a mapping of splits to such tables."""
-    with open_source(source, options) as opened:
+    with open_labelled(source, options) as opened:
         return with_test_rows(opened.name, read_splits(opened, find_roles(opened.train[0], options), options), seed)
 
 
 def read_splits(opened: Source, roles: Roles, options: ReadOptions) -> TaskData:
     """As they are given: any of them may be empty."""
     tally, kind = Tally(), kind_of(roles)
-    tables = dict.fromkeys(SPLITS, pa.schema((role, pa.string()) for role in roles).empty_table())
+    tables = dict.fromkeys(SPLITS, schema_of(roles).empty_table())
     for split in filter(opened.splits.get, SPLITS):
         sheets = opened.splits[split]
         if split != "train" and all(_is_unanswered(sheet, roles) for sheet in sheets):
-            tally.remarks.append(f"{sheets[0].name} has no {kind.truth}s, so it was left out.")
+            tally.remarks.append(f"{sheets[0].name} has no {kind.truth.removesuffix('s')}s, so it was left out.")
         else:
             tables[split] = _table(sheets, roles, options, tally)
     return TaskData(
@@ -50,7 +51,10 @@ def with_test_rows(name: str, data: TaskData, seed: int) -> TaskData:
     """A first version. Where the user gave no test rows, some training rows become those."""
     if not len(data.train):
         raise DataError(f"{name} has no training rows, and a first version needs them. Add some.")
-    _refuse_one_label(name, data.labels)
+    if not KINDS[data.kind].several:
+        _refuse_one_label(name, data.labels)
+    elif not data.labels:
+        raise DataError(f"{name} has no row with a label. Label some.")
     if len(data.test):
         return data
     train, test = hold_out(data.train, seed)
@@ -62,13 +66,13 @@ def with_test_rows(name: str, data: TaskData, seed: int) -> TaskData:
     return replace(data, train=train, test=test)
 
 
-def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[dict[str, str]]:
+def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[dict[str, Any]]:
     """The rows of a file, or of a folder's train file, in order and before any split.
 
     A table with one label is refused only after its last row, since the rows may show what went wrong.
     """
     labels: set[str] = set()
-    with open_source(source, options) as opened:
+    with open_labelled(source, options) as opened:
         sheets = opened.train
         for example in _examples(sheets, find_roles(sheets[0], options), options, Tally()):
             if "label" in example and len(labels) < 2:
@@ -79,7 +83,7 @@ def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[d
 
 def read_labelled(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Table:
     """Rows to score a task on: all of a file, or the test split of a source that has one."""
-    with open_source(source, options) as opened:
+    with open_labelled(source, options) as opened:
         sheets = opened.splits.get("test") or opened.train
         return _table(sheets, find_roles(sheets[0], options), options, Tally())
 
@@ -89,7 +93,7 @@ def _refuse_one_label(name: str, labels: Sequence[str]) -> None:
         raise DataError(f"{name} has only one label, {labels[0]!r}, and a classifier needs two. Add rows of another.")
 
 
-def _examples(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally: Tally) -> Iterator[dict[str, str]]:
+def _examples(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally: Tally) -> Iterator[dict[str, Any]]:
     found = False
     for sheet in sheets:
         own = find_roles(sheet, options)
@@ -107,17 +111,17 @@ def _examples(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally
 
 
 def _table(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally: Tally) -> pa.Table:
-    schema = pa.schema((role, pa.string()) for role in roles)
+    schema = schema_of(roles)
     examples = _examples(sheets, roles, options, tally)
     batches = []
     labels: set[str] = set()
     while chunk := list(islice(examples, 2000)):
         batches.append(pa.RecordBatch.from_pylist(chunk, schema))
-        labels.update({example["label"] for example in chunk} if "label" in roles else ())
+        labels.update(mentions(pa.table(batches[-1])).unique().to_pylist())
         if len(labels) > limits.LABELS:
             raise DataError(
-                f"{sheets[0].name}: the column {roles['label']!r} has more than the limit of {limits.LABELS:,} "
-                "labels. Choose another with --label, or read it as free text with --target."
+                f"{sheets[0].name}: the column {roles[kind_of(roles).truth]!r} has more than the limit of "
+                f"{limits.LABELS:,} labels. Choose another with --label, or read it as free text with --target."
             )
     return pa.Table.from_batches(batches, schema)
 
@@ -125,8 +129,10 @@ def _table(sheets: Sequence[Sheet], roles: Roles, options: ReadOptions, tally: T
 def _is_unanswered(sheet: Sheet, roles: Roles) -> bool:
     """True where a split's labels or targets are withheld, as in the test files of competitions."""
     kind = kind_of(roles)
-    if kind.is_plain or (column := roles[kind.truth]) not in sheet.columns:
+    if kind.is_plain:
         return False
+    if (column := roles[kind.truth]) not in sheet.columns:
+        return bool(sheet.columns) and not names_an_answer(sheet.columns)
     withheld = {"", "-1"} if column in sheet.class_names else {""}
     blanks = (isinstance(row, dict) and spell(row.get(column)).strip() in withheld for _, row in sheet.rows() if row)
     return next(blanks, False) and all(blanks)

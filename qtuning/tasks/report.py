@@ -1,7 +1,9 @@
 """What `check` says about a task before anything is trained."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +11,9 @@ import pyarrow.compute as pc
 
 from qtuning.records import Record, TaskKind
 from qtuning.tasks.data import TaskData
-from qtuning.tasks.kinds import KINDS, kind_of
-from qtuning.tasks.splits import fingerprints, label_numbers, plain_form
+from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.labels import label_counts, label_numbers
+from qtuning.tasks.splits import fingerprints, plain_form
 
 FEW_ROWS = 30
 IMBALANCE = 10
@@ -35,10 +38,10 @@ class TaskReport(Record):
 def check_task(data: TaskData, count_cut: Callable[[pa.Table], int] | None = None) -> TaskReport:
     """`count_cut` says how many of a table's texts pass the model's length limit."""
     tables = {split: table for split, table in data.splits.items() if len(table)}
-    splits = {split: SplitReport(rows=len(table), labels=_label_counts(table)) for split, table in tables.items()}
+    splits = {split: SplitReport(rows=len(table), labels=label_counts(table)) for split, table in tables.items()}
     kind = KINDS[data.kind]
     remarks = (kind.advice(data.train, data.columns.get(kind.truth, kind.truth)), few_rows_warning(len(data.test)))
-    warnings = [*data.notes, *_label_warnings(splits), *_text_warnings(tables), *filter(None, remarks)]
+    warnings = [*data.notes, *_label_warnings(splits), *_text_warnings(tables, kind.truth), *filter(None, remarks)]
     if count_cut and (cut := sum(map(count_cut, tables.values()))):
         total = sum(map(len, tables.values()))
         warnings.append(f"The model's length limit will cut {cut:,} of {total:,} texts.")
@@ -54,12 +57,6 @@ def few_rows_warning(rows: int) -> str | None:
     return f"The score rests on very few test rows ({rows}), so take it as rough. Aim for {FEW_ROWS} or more."
 
 
-def _label_counts(table: pa.Table) -> dict[str, int]:
-    if not kind_of(table.column_names).has_labels:
-        return {}
-    return dict(sorted((item["values"], item["counts"]) for item in pc.value_counts(table["label"]).to_pylist()))
-
-
 def _label_warnings(splits: dict[str, SplitReport]) -> Iterator[str]:
     train = splits["train"].labels
     if not train:
@@ -69,6 +66,8 @@ def _label_warnings(splits: dict[str, SplitReport]) -> Iterator[str]:
         spellings["".join(plain_form(label).replace("_", " ").split()).rstrip(".")].append(label)
     if alike := [" and ".join(map(repr, labels)) for labels in spellings.values() if len(labels) > 1]:
         yield f"Labels differ only by case, spacing or a full stop, and count as different: {some_of(alike)}."
+    every = sorted({label for split in splits.values() for label in split.labels})
+    yield from filter(None, (_same_numbers(every), _joined(every)))
     for name, split in splits.items():
         if unseen := [repr(label) for label in split.labels if label not in train]:
             yield f"Labels in {name} are never seen in training, so their rows count as wrong: {some_of(unseen)}."
@@ -79,7 +78,29 @@ def _label_warnings(splits: dict[str, SplitReport]) -> Iterator[str]:
         yield f"Heavy imbalance: {most!r} has {train[most]:,} training rows and {least!r} has {train[least]:,}."
 
 
-def _text_warnings(tables: dict[str, pa.Table]) -> Iterator[str]:
+def _same_numbers(labels: list[str]) -> str | None:
+    by_value = defaultdict(list)
+    for label in labels:
+        if re.fullmatch(r"[-+]?\d+([.,]\d*)?", label):
+            by_value[Decimal(label.replace(",", "."))].append(repr(label))
+    same = [" and ".join(spellings) for spellings in by_value.values() if len(spellings) > 1]
+    return f"Labels are the same number, and count as different: {some_of(same)}. Spell them alike." if same else None
+
+
+def _joined(labels: list[str]) -> str | None:
+    """A label looks joined if a part of it stands alone too. Around a mark that names often hold, all must recur."""
+    whole = set(labels)
+    for mark in "#|;,+/&":
+        parts = {label: {part.strip() for part in label.split(mark)} - {""} for label in labels}
+        uses = Counter(part for found in parts.values() for part in found)
+        for label, found in parts.items():
+            recur = all(uses[part] > 1 for part in found)
+            if len(found) > 1 and (recur or (mark in "#|;," and found & whole)):
+                return f"{label!r} was read as one label. If it is several, pass --label-separator '{mark}'."
+    return None
+
+
+def _text_warnings(tables: dict[str, pa.Table], truth: str) -> Iterator[str]:
     keys = {split: fingerprints(table) for split, table in tables.items()}
     whole, all_keys = pa.concat_tables(tables.values()), np.concatenate(list(keys.values()))
     labels = label_numbers(whole)
@@ -89,7 +110,7 @@ def _text_warnings(tables: dict[str, pa.Table]) -> Iterator[str]:
         first, second = (whole.slice(order[clashes[0] + step], 1).to_pylist()[0] for step in (0, 1))
         yield (
             f"The same text stands under two labels ({len(set(all_keys[order][clashes])):,} in all): "
-            f"{_excerpt(first['text'])} is both {first['label']!r} and {second['label']!r}."
+            f"{_excerpt(first['text'])} is both {first[truth]!r} and {second[truth]!r}."
         )
     if "text_pair" in whole.column_names and (empty := pc.sum(pc.equal(whole["text_pair"], "")).as_py()):
         yield f"The second text is empty in {empty:,} of {len(whole):,} rows."

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, time
 from itertools import islice
 from typing import Any
@@ -54,6 +54,20 @@ class Sheet:
     notes: tuple[str, ...] = ()
     from_cells: bool = False
     """Whether a spreadsheet could have saved it."""
+    several: bool = False
+    """Whether its label column holds a list of labels in each row."""
+
+    def head(self) -> list[dict[str, Any]]:
+        """The first rows that are neither bad nor blank."""
+        return [row for _, row in islice(self.rows(), HEAD_ROWS) if row and not isinstance(row, Fault)]
+
+    def converted(self, convert: Callable[[dict[str, Any]], dict[str, Any] | Fault], **changes: Any) -> "Sheet":
+        """With each row that is neither bad nor blank put through `convert`."""
+
+        def rows() -> Iterator[Row]:
+            return ((n, row if not row or isinstance(row, Fault) else convert(row)) for n, row in self.rows())
+
+        return replace(self, rows=rows, schema=None, **changes)
 
     def explain(self, number: int, fault: Fault) -> str:
         return f"{self.name}, {self.unit} {number}: {fault.cause}. {fault.remedy}, or pass --skip-bad-rows."

@@ -3,15 +3,15 @@
 import hashlib
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from qtuning.errors import DataError
 from qtuning.tasks.kinds import kind_of
+from qtuning.tasks.labels import label_numbers
 
 TEST_SHARE = 0.2
 MOST_TEST_ROWS = 10_000
@@ -58,19 +58,19 @@ def fingerprints(table: pa.Table, seed: int = 0) -> np.ndarray:
     return np.frombuffer(hashes, dtype="<u8")
 
 
-def label_numbers(table: pa.Table) -> np.ndarray:
-    if not kind_of(table.column_names).has_labels:
-        return np.zeros(len(table), dtype=np.int32)
-    return np.asarray(pc.index_in(table["label"], pc.unique(table["label"])))
-
-
 def hold_out(table: pa.Table, seed: int) -> tuple[pa.Table, pa.Table]:
     """Train and test rows, each in the table's order.
 
     Each label gives the same share of its rows, and at least one. Duplicates move together, and never take
     a label's last training row with them. The choice rests on the texts and the seed, not on the rows' order.
     """
-    keys, labels = fingerprints(table, seed), label_numbers(table)
+    several = kind_of(table.column_names).several
+    held = (_held_of_several if several else _held)(table, fingerprints(table, seed))
+    return table.filter(pa.array(~held)), table.filter(pa.array(held))
+
+
+def _held(table: pa.Table, keys: np.ndarray) -> np.ndarray:
+    labels = label_numbers(table)
     order = np.argsort(keys, kind="stable")
     starts = np.flatnonzero(np.r_[True, keys[order][1:] != keys[order][:-1], True])
     in_train = np.bincount(labels).tolist()
@@ -93,4 +93,34 @@ def hold_out(table: pa.Table, seed: int) -> tuple[pa.Table, pa.Table]:
                 for label, count in counts:
                     in_train[label] -= count
                     in_test[label] += count
-    return table.filter(pa.array(~held)), table.filter(pa.array(held))
+    return held
+
+
+def _held_of_several(table: pa.Table, keys: np.ndarray) -> np.ndarray:
+    """The rarest label chooses first, and takes the rows that give the others least beyond their share.
+
+    Having no label counts as one.
+    """
+    twins: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for key, labels in zip(keys.tolist(), table["labels"].to_pylist(), strict=True):
+        twins[key].update(labels or [""])
+    having: defaultdict[str, list[int]] = defaultdict(list)
+    sizes, in_test, held = Counter[str](), Counter[str](), set[int]()
+    for key in sorted(twins):
+        sizes.update(twins[key])
+        for label in twins[key]:
+            having[label].append(key)
+    share = min(TEST_SHARE, MOST_TEST_ROWS / len(table))
+    wanted = {label: max(1, round(rows * share)) for label, rows in sizes.items()}
+
+    def excess(key: int) -> float:
+        return sum(max(0, in_test[label] + count - wanted[label]) / sizes[label] for label, count in twins[key].items())
+
+    for label in sorted(sizes, key=lambda label: (sizes[label], label)):
+        for key in sorted(having[label], key=excess):
+            if in_test[label] >= wanted[label]:
+                break
+            if key not in held and all(in_test[other] + count < sizes[other] for other, count in twins[key].items()):
+                held.add(key)
+                in_test.update(twins[key])
+    return np.isin(keys, np.array(list(held), dtype=keys.dtype))

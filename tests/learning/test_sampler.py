@@ -31,3 +31,13 @@ def test_a_small_task_is_tokenised_once():
 
 def test_every_row_is_seen_equally_often():
     assert Counter(row for batch in islice(shuffled_rows(10, 4), 5) for row in batch) == dict.fromkeys(range(10), 2)
+
+
+def test_uneven_labels_are_drawn_equally_often_and_each_row_in_turn():
+    torch.manual_seed(0)
+    table = pa.table({"text": list(map(str, range(112))), "label": ["big"] * 100 + ["rare"] * 2 + ["small"] * 10})
+    sampler = Sampler(table, lambda rows: rows.to_pylist(), 20, uneven=1.5)
+    drawn = [row for batch in islice(sampler.batches(10), 30) for row in batch]
+    assert Counter(row["label"] for row in drawn) == {"big": 100, "rare": 100, "small": 100}
+    assert len({row["text"] for row in drawn}) == 112 and sampler.rows_in_a_pass == 38
+    assert Counter(row["label"] for row in sampler.pool) == {"big": 9, "rare": 2, "small": 9}

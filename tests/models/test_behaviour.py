@@ -21,6 +21,7 @@ TEXTS = ["cat", "", "the red and the blue of my green is black and white to it",
 QUICK = {"train": {"steps": 2, "batch_size": 4}}
 EVERY_RUN = [
     *[("bert", "isolated"), ("bert", "joint"), ("distilbert", "isolated"), ("roberta", "isolated")],
+    *[("mpnet", "isolated"), ("modernbert", "isolated")],
     *[("t5", "isolated"), ("t5", "joint"), ("gpt2", "causal"), ("llama", "joint"), ("qwen3", "causal")],
 ]
 """The other pairs of architecture and mode are marked slow. All of them are held to the stock model in every run."""
@@ -125,6 +126,6 @@ def test_scores_lie_between_0_and_1_with_and_without_a_prompt(run):
     test = tiny_task(12, seed=9)
     scores = Answerer(run.backbone, run.stream[0].snapshot).score(test)
     untuned = untuned_score(run.backbone, "classification", tiny_task(), test, tiny_settings(run.backbone))
-    assert scores.rows == sum(map(sum, scores.confusion)) == 12
+    assert scores.rows == sum(count for *_, count in scores.confusion_cells) == 12
     assert 0 < scores.score <= 1
     assert 0 < untuned <= 1

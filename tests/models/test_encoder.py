@@ -34,27 +34,38 @@ def types_of(stock, types):
     return {"token_type_ids": torch.tensor([types])} if stock.config.model_type == "bert" else {}
 
 
-def pool(output, rows):
-    return torch.nn.functional.normalize(torch.cat(output.hidden_states[1:])[:, rows:].mean(dim=1), dim=-1)
+def pool(stock, output, rows):
+    layers = output.hidden_states[1:]
+    if stock.config.model_type == "modernbert":
+        layers = [*map(stock.final_norm, layers[:-1]), output.last_hidden_state]
+    return torch.nn.functional.normalize(torch.cat(layers)[:, rows:].mean(dim=1), dim=-1)
 
 
 def stock_pooled(encoder, prompt, text):
     """One unpadded [prompt, text] sequence, with a mask that is written out by hand for each layer."""
     stock, rows, size = load_stock(encoder), len(prompt), len(prompt) + len(text.ids)
+    kind = stock.config.model_type
 
     def before_layer(layer):
-        def change(_module, args):
+        def change(_module, args, kwargs):
             mask, states = torch.zeros(1, encoder.heads, size, size), args[0].clone()
             mask[0, :, rows:, :rows] = prompt.gates[layer][:, None]
             if encoder.attention == "isolated":
                 mask[0, :, :rows, rows:] = -torch.inf
                 states[0, :rows] += prompt.depth[layer]
-            return (states, mask, *args[2:])
+            if kind == "modernbert":
+                if (window := kwargs["attention_mask"]) is not None:
+                    mask[..., rows:, rows:] += window[..., rows:, rows:]
+                return (states,), kwargs | {"attention_mask": mask}
+            if kind == "mpnet":
+                return (states, mask, torch.nn.functional.pad(args[2][..., rows:, rows:], (rows, 0, rows, 0))), kwargs
+            return (states, mask, *args[2:]), kwargs
 
         return change
 
-    for layer, module in enumerate((getattr(stock, "transformer", None) or stock.encoder).layer):
-        module.register_forward_pre_hook(before_layer(layer))
+    layers = stock.layers if kind == "modernbert" else (getattr(stock, "transformer", None) or stock.encoder).layer
+    for layer, module in enumerate(layers):
+        module.register_forward_pre_hook(before_layer(layer), with_kwargs=True)
     embeddings = torch.cat([prompt.rows, stock.get_input_embeddings()(torch.tensor(text.ids))])
     output = stock(
         inputs_embeds=embeddings[None],
@@ -62,7 +73,7 @@ def stock_pooled(encoder, prompt, text):
         output_hidden_states=True,
         **types_of(stock, [0] * rows + text.types),
     )
-    return pool(output, rows)
+    return pool(stock, output, rows)
 
 
 def test_training_has_the_stock_models_states_and_gradients(encoder):
@@ -95,7 +106,7 @@ def test_closed_gates_give_the_bare_model_whatever_the_prompts_length(encoder, r
     prompt = Prompt(torch.randn(rows, encoder.width), torch.full((encoder.layers, encoder.heads, rows), -50.0))
     stock, text = load_stock(encoder), TEXTS[1]
     bare = stock(torch.tensor([text.ids]), output_hidden_states=True, **types_of(stock, text.types))
-    torch.testing.assert_close(encoder.pooled([encoder.prepare(prompt)], [text])[0], pool(bare, 0))
+    torch.testing.assert_close(encoder.pooled([encoder.prepare(prompt)], [text])[0], pool(stock, bare, 0))
 
 
 def test_rows_of_different_tasks_share_one_forward_pass(encoder, monkeypatch):

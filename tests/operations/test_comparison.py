@@ -3,9 +3,9 @@
 import pytest
 from scipy.stats import binomtest
 
-from qtuning.learning.metrics import score_labels
+from qtuning.learning.metrics import Verdict, score_labels
+from qtuning.operations.breakdown import breakdown
 from qtuning.operations.comparison import sign_test
-from qtuning.operations.scores import breakdown
 from tests.streams import cli, drain, new_stream
 from tests.tiny import tiny_generation, tiny_task, tiny_text
 
@@ -73,7 +73,7 @@ def test_generative_versions_are_compared_where_they_can_be(tmp_path, shortcuts)
 
 
 def test_each_label_has_its_precision_recall_and_count(abc, tmp_path):
-    found = breakdown(score_labels(list("aaaabbc"), list("abbabab"), list("abcd")))
+    found = breakdown(score_labels(list("aaaabbc"), map(Verdict, "abbabab"), list("abcd")))
     assert {label: tuple(dict(one).values()) for label, one in found.by_label.items()} == {
         "a": (2 / 3, 0.5, 4),
         "b": (0.25, 0.5, 2),

@@ -59,21 +59,26 @@ def test_a_head_learns_few_labels_and_many(classes):
     assert min(answer["probabilities"][str(number)] for number, answer in enumerate(answers)) > 0.5
 
 
-def test_where_the_texts_tell_nothing_the_commonest_label_wins():
+def test_where_the_texts_tell_nothing_only_recipe_1_favours_the_commonest_label():
     table = pa.table({"text": ["the"] * 10, "label": list("0111111112")})
-    trained = learn(tiny_backbone(), table=table, train={"steps": 0})
-    assert Answerer(tiny_backbone(), trained.snapshot).answer(["the"])[0]["label"] == "1"
+    snapshots = (learn(tiny_backbone(), table=table, train={"steps": 0}, recipe=recipe).snapshot for recipe in (1, 2))
+    first, second = (Answerer(tiny_backbone(), snapshot).answer(["the"])[0] for snapshot in snapshots)
+    assert (first["label"], first["unsure"]) == ("1", None)
+    assert list(second["probabilities"].values()) == pytest.approx([1 / 3] * 3, abs=0.01)
 
 
-def test_label_words_decide_where_the_rows_do_not():
+@pytest.mark.parametrize("recipe", [1, 2])
+def test_label_words_decide_where_the_rows_do_not(recipe):
     table = pa.table({"text": ["the"] * 4, "label": ["red_cat", "OneDog"] * 2})
 
     def answers(label_words):
-        trained = learn(tiny_backbone(), table=table, readout={"label_words": label_words}, train={"steps": 0})
+        trained = learn(
+            tiny_backbone(), table=table, readout={"label_words": label_words}, train={"steps": 0}, recipe=recipe
+        )
         return Answerer(tiny_backbone(), trained.snapshot).answer(["red cat", "one dog"])
 
     assert [answer["label"] for answer in answers(True)] == ["red_cat", "OneDog"]
-    assert min(max(answer["probabilities"].values()) for answer in answers(True)) > 0.7
+    assert min(max(answer["probabilities"].values()) for answer in answers(True)) > 0.5
     assert [answer["probabilities"]["OneDog"] for answer in answers(False)] == pytest.approx([0.5, 0.5], abs=1e-3)
 
 

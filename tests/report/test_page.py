@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from qtuning.operations.scores import breakdown
+from qtuning.operations.breakdown import breakdown
 from qtuning.records import Influence
 from qtuning.report import facts as facts_module
 from qtuning.report.facts import gather
@@ -13,12 +13,13 @@ from qtuning.report.page import render
 from qtuning.results import LoggedScore
 from tests.browser import MARKUP, chromium, visit
 from tests.streams import cli, drain, new_stream, rows, teach
+from tests.tiny import tiny_tags
 
 
 @pytest.fixture(scope="module")
 def stream(tmp_path_factory):
     """1-4 learn a, b, c, d; 5 tag; 6 rollback to 3; 7 hold e; 8 forget b."""
-    stream = new_stream(tmp_path_factory.mktemp("report") / "history", evaluation__budget=9)
+    stream = new_stream(tmp_path_factory.mktemp("report") / "history", evaluation__budget=9, queue__use="attend")
     marked = {
         split: [row | {"label": row["label"].replace("animal", MARKUP)} for row in table.to_pylist()]
         for split, table in rows().items()
@@ -115,7 +116,11 @@ def test_at_70_tasks_no_names_overlap_and_nothing_leaves_the_page(browser, strea
         for number in range(71)
     ]
     labels = tuple(f"label {number}" for number in range(40))
-    many = {"labels": labels, "confusion": tuple(tuple(range(row, row + 40)) for row in range(40))}
+    many = {
+        "labels": labels,
+        "confusion_cells": (),
+        "confusion": tuple(tuple(range(row, row + 40)) for row in range(40)),
+    }
     leaning = {"influences": tuple(Influence(source=name, weight=1.1) for name in names[:10])}
     scores = task.step.scores.model_copy(update=many)
     changes = {
@@ -149,6 +154,16 @@ def test_a_long_history_charts_its_end_and_lists_all_of_it(stream, monkeypatch):
     page = render(facts)
     assert "The charts start at revision 5." in page
     assert "Every revision (9)" in page
+
+
+def test_a_task_with_several_labels_shows_each_and_warns_of_one_that_is_lost(browser, tmp_path):
+    stream, test = new_stream(tmp_path / "several"), [*tiny_tags(12, 1), {"text": "cat", "labels": [MARKUP]}]
+    stream.add("a", {"train": tiny_tags(), "test": test})
+    drain(stream)
+    stream.report(tmp_path / "report.html")
+    page = visit(browser, (tmp_path / "report.html").as_uri()).page
+    assert page.locator("#task-a .mistakes tr").nth(1).inner_text().split("\t") == [MARKUP, "1", "-", "0.00"]
+    assert "Never predicted" in page.locator("#task-a .lineage").inner_text() and not page.locator("img").count()
 
 
 def test_a_stream_with_no_task_has_a_report(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 from qtuning.serving.access import Access
 from tests.browser import MARKUP, chromium, visit
 from tests.streams import drain, new_stream
-from tests.tiny import tiny_generation
+from tests.tiny import tiny_generation, tiny_tags
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +55,18 @@ def test_it_asks_for_the_token_and_shows_a_written_answer(browser, serve, tmp_pa
     assert ask(page, "words", "my cat") == []
     assert page.locator("#output").text_content() == writer.predict("words", ["my cat"])[0]["output"]
     assert not page.get_by_label("Token").is_visible()
+
+
+def test_it_shows_several_labels_and_when_it_is_unsure(browser, serve, stream):
+    stream.add("tags", tiny_tags(64), settings={"unsure.keep": 0.9})
+    drain(stream)
+    server = serve()
+    page = visit(browser, str(server.http.base_url)).page
+    flags = []
+    for text in ("the cat red dog is blue a", "9#9#9#9#"):
+        (answer,) = server.predict(("tags", text)).json()["results"]
+        assert ask(page, "tags", text) == ranked(answer)
+        assert sorted(page.locator(".chosen th").all_inner_texts()) == answer["labels"]
+        assert page.locator("#verdict").inner_text() == (", ".join(answer["labels"]) or "No label applies.")
+        flags.append((answer["unsure"], page.locator("#unsure").inner_text().startswith("Unsure")))
+    assert flags == [(False, False), (True, True)]

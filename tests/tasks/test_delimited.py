@@ -102,7 +102,7 @@ def test_a_txt_file_without_a_header_has_one_text_a_line(write):
     assert rows(write('"Late", again\n\nWrong door\n', "notes.txt")) == [('"Late", again',), ("Wrong door",)]
 
 
-@pytest.mark.parametrize("line", ["{}\t{}\n", "{},{}\n", "__label__{1} {0}\n"])
+@pytest.mark.parametrize("line", ["{}\t{}\n", "{},{}\n"])
 def test_a_txt_file_that_may_hold_labels_is_not_plain_text(write, line):
     assert "--text" in refusal(write("".join(line.format(*row) for row in ROWS), "notes.txt"))
 
@@ -117,7 +117,7 @@ def test_a_txt_file_that_may_hold_labels_is_not_plain_text(write, line):
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "old .xls workbook"),
         (b"\x1f\x8b\x08\x00", "damaged or cut gzip"),
         (b"PAR1 and no more", "damaged or cut short"),
-        (b"PK\x03\x04 and no more", "not a readable .xlsx"),
+        (b"PK\x03\x04 and no more", "damaged or cut zip"),
     ],
 )
 def test_a_file_without_a_table_says_why(write, content, cause):

@@ -42,7 +42,7 @@ def test_numbers_and_booleans_keep_their_spelling(write):
         ('["a", "b"]', "it is not a JSON object"),
         ('{"text": "a"}', "the label is missing"),
         ('{"text": "a", "label": NaN}', "the label is empty"),
-        ('{"text": "a", "label": []}', "it holds a list where one label is expected"),
+        ('{"text": "a", "label": []}', "the label is empty"),
         ('{"text": {"en": "a"}, "label": "b"}', "it holds an object where one text is expected"),
         ('{"text": "\\ud83d", "label": "b"}', "the text holds a broken character"),
         ('{"text": "a", "label": "b", "label": "c"}', "the key 'label' appears twice"),

@@ -15,6 +15,11 @@ from torch.nn.utils.rnn import pad_sequence
 from qtuning.learning.prompt import Prompt
 from qtuning.models.attention.masks import INPUT, PADDING, PROMPT, add_gates, attention_bias
 
+Distances = Sequence[Tensor | None]
+"""For each layer, what the model adds to the scores between a text's tokens for how far apart they are, if anything:
+[heads or 1, longest, longest]. A prompt's rows are at no distance from anything.
+"""
+
 
 @dataclass(frozen=True, eq=False)
 class CachedPrompt:
@@ -73,8 +78,9 @@ class SharedPlan:
     the scores on the prompt are one product over all packed tokens, and only those within a text use the grid.
     """
 
-    def __init__(self, prompt: Prompt | CachedPrompt, grid: Grid) -> None:
+    def __init__(self, prompt: Prompt | CachedPrompt, grid: Grid, distances: Distances) -> None:
         self.prompt = prompt
+        self.distances = distances
         self.grid = grid
         self.bias = attention_bias("isolated", torch.where(grid.real, INPUT, PADDING))[:, 0]
 
@@ -94,7 +100,8 @@ class SharedPlan:
         """From [heads, tokens or rows, head width] each to [tokens, heads, head width]."""
         rows, grid, gates = len(self.prompt), self.grid, self.prompt.gates
         on_prompt = q @ k_rows.mT if gates is None else torch.baddbmm(gates[layer][:, None], q, k_rows.mT)
-        on_text = grid.pack(grid.spread(q, dim=1) @ grid.spread(k, dim=1).mT + self.bias, dim=1)
+        bias = self.bias if (distance := self.distances[layer]) is None else self.bias + distance[:, None]
+        on_text = grid.pack(grid.spread(q, dim=1) @ grid.spread(k, dim=1).mT + bias, dim=1)
         weights = torch.cat([on_prompt, on_text], dim=2).softmax(dim=2).to(v.dtype)
         from_text = grid.pack(grid.spread(weights[..., rows:], dim=1) @ grid.spread(v, dim=1), dim=1)
         return torch.baddbmm(from_text, weights[..., :rows], v_rows).transpose(0, 1)
@@ -103,8 +110,9 @@ class SharedPlan:
 class TextByTextPlan:
     """Isolated texts, each behind a cached prompt of its own. An SDPA call for each costs less than padding them."""
 
-    def __init__(self, prompts: Sequence[CachedPrompt], lengths: list[int]) -> None:
+    def __init__(self, prompts: Sequence[CachedPrompt], lengths: list[int], distances: Distances) -> None:
         self.prompts = prompts
+        self.distances = distances
         self.lengths = lengths
         self.biases = [
             None if prompt.gates is None else pad(prompt.gates, (0, length))[:, None, :, None]
@@ -119,7 +127,11 @@ class TextByTextPlan:
         for prompt, bias, q, k, v in zip(self.prompts, self.biases, *texts, strict=True):
             keys = torch.cat([prompt.keys[layer, None], k], dim=2)
             values = torch.cat([prompt.values[layer, None], v], dim=2)
-            mask = None if bias is None else bias[layer].to(q.dtype)
+            mask = None if bias is None else bias[layer]
+            if (distance := self.distances[layer]) is not None:
+                within = pad(distance[None, :, : q.shape[2], : q.shape[2]], (len(prompt), 0))
+                mask = within if mask is None else mask + within
+            mask = None if mask is None else mask.to(q.dtype)
             outputs.append(scaled_dot_product_attention(q, keys, values, attn_mask=mask, scale=scaling).transpose(1, 2))
         return torch.cat(outputs, dim=1)
 
@@ -127,7 +139,8 @@ class TextByTextPlan:
 class JointPlan:
     """The prompt's rows see the text, so each text brings its own copy of them."""
 
-    def __init__(self, prompts: Sequence[Prompt], grid: Grid) -> None:
+    def __init__(self, prompts: Sequence[Prompt], grid: Grid, distances: Distances) -> None:
+        self.distances = distances
         rows = Grid([len(prompt) for prompt in prompts], grid.real.device)
         self.grids = (rows, grid)
         self.parts = torch.cat([torch.where(rows.real, PROMPT, PADDING), torch.where(grid.real, INPUT, PADDING)], dim=1)
@@ -140,8 +153,10 @@ class JointPlan:
         return states
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        bias = add_gates(self.bias, None if self.gates is None else self.gates[layer], self.parts).to(query.dtype)
-        query, key, value = map(self._spread, (query, key, value))
+        bias = add_gates(self.bias, None if self.gates is None else self.gates[layer], self.parts)
+        if (distance := self.distances[layer]) is not None:
+            bias = bias + pad(distance, (self.grids[0].real.shape[1], 0) * 2)
+        query, key, value, bias = *map(self._spread, (query, key, value)), bias.to(query.dtype)
         output = scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=scaling).transpose(1, 2)
         parts = output.split([grid.real.shape[1] for grid in self.grids], dim=1)
         return torch.cat([grid.pack(part) for grid, part in zip(self.grids, parts, strict=True)])[None]

@@ -21,7 +21,9 @@ def token_limit(pin: ModelPin, settings: MethodSettings) -> int:
 
 
 def first_position(config: dict[str, Any]) -> int:
-    """RoBERTa counts positions from just after its padding id."""
+    """RoBERTa counts positions from just after its padding id. So does MPNet, for which that is always 1."""
+    if config["model_type"] == "mpnet":
+        return 2
     return config.get("pad_token_id", 1) + 1 if config["model_type"].endswith("roberta") else 0
 
 

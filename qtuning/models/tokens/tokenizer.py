@@ -15,7 +15,8 @@ CHARACTERS_PER_TOKEN = 16
 class CuttingTokenizer:
     """Cuts the longer text of a pair first, so some of both stays. It never changes, so threads may share it."""
 
-    def __init__(self, tokenizer: Tokenizer, limit: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, limit: int, text_prefix: str = "") -> None:
+        self.lead = text_prefix + " " * (text_prefix[-1:].strip() != "")
         tokenizer.no_padding()
         tokenizer.enable_truncation(limit, strategy="longest_first")
         tokenizer.encode_special_tokens = True  # A "[SEP]" that a user typed is text.
@@ -25,6 +26,7 @@ class CuttingTokenizer:
     def encode(self, table: pa.Table) -> list[Encoding]:
         """Each row's `text`, and its `text_pair` if there is one, with the model's special tokens."""
         columns = [[text[: self.characters] for text in column] for column in _text_columns(table)]
+        columns[0] = [self.lead + text for text in columns[0]]
         return self.tokenizer.encode_batch(columns[0] if len(columns) == 1 else list(zip(*columns, strict=True)))
 
     def count_cut(self, table: pa.Table) -> int:
@@ -37,8 +39,8 @@ class CuttingTokenizer:
 
 
 @lru_cache(maxsize=8)
-def load_tokenizer(pin: ModelPin, limit: int) -> CuttingTokenizer:
-    return CuttingTokenizer(Tokenizer.from_file(str(model_file(pin, "tokenizer.json"))), limit)
+def load_tokenizer(pin: ModelPin, limit: int, text_prefix: str = "") -> CuttingTokenizer:
+    return CuttingTokenizer(Tokenizer.from_file(str(model_file(pin, "tokenizer.json"))), limit, text_prefix)
 
 
 def _text_columns(table: pa.Table) -> list[list[str]]:

@@ -1,16 +1,22 @@
 """Runs stored snapshots on stored or fresh rows. Nothing is published."""
 
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from qtuning.errors import InputError
 from qtuning.operations.audit.transfer import score_alone
+from qtuning.operations.breakdown import breakdown, unpredicted_warning, with_matrix
 from qtuning.operations.ingest.job import Progress
-from qtuning.operations.scores import average, backward_transfer, breakdown, forward_transfer
+from qtuning.operations.scores import average, backward_transfer, forward_transfer
 from qtuning.results import Evaluation, TaskEvaluation
 from qtuning.store.revision import Revision
+from qtuning.store.schema import Learned, Step
 from qtuning.tasks.data import from_parquet
-from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.options import Inherited, ReadOptions
 from qtuning.tasks.reader import read_labelled
 from qtuning.tasks.report import few_rows_warning
 from qtuning.workspace.workspace import Workspace
@@ -31,7 +37,7 @@ def evaluate(
         raise InputError("--transfer compares on a task's stored test rows. Leave out --input.")
     scored, alone = [], {}
     for task in revision.live if name is None else [revision.task(name)]:
-        table = read_labelled(rows, options) if fresh else from_parquet(revision.objects.get(task.test))
+        table = _fresh_rows(revision, task, rows, options) if fresh else from_parquet(revision.objects.get(task.test))
         scored.append((task, workspace.answerer(revision, task.snapshot).score(table)))
         if transfer:
             alone[task.task] = score_alone(workspace, revision, task, progress and partial(progress, task.task))
@@ -45,10 +51,28 @@ def evaluate(
         forward_transfer=None if fresh else forward_transfer(then, untuned),
         stream_gain=average(now[name] - score for name, score in alone.items()),
         tasks={
-            task.task: TaskEvaluation(
-                **dict(scores), **dict(breakdown(scores)), learned_score=task.score, alone_score=alone.get(task.task)
+            task.task: with_matrix(
+                TaskEvaluation(
+                    **dict(scores),
+                    **dict(breakdown(scores)),
+                    learned_score=task.score,
+                    alone_score=alone.get(task.task),
+                )
             )
             for task, scores in scored
         },
-        warnings=tuple(f"{task.task}: {few}" for task, scores in scored if (few := few_rows_warning(scores.rows))),
+        warnings=tuple(
+            f"{task.task}: {warning}"
+            for task, scores in scored
+            for warning in (few_rows_warning(scores.rows), unpredicted_warning(scores))
+            if warning
+        ),
     )
+
+
+def _fresh_rows(revision: Revision, task: Learned, rows: Any, options: ReadOptions) -> pa.Table:
+    """For a task with several labels a row, they are read as lists even if each has one."""
+    data = revision.objects.load(task.step, Step).data
+    separator = data.label_separator if options.label_separator is None else options.label_separator
+    given = asdict(replace(options, label_separator=separator))
+    return read_labelled(rows, Inherited(**given, several=KINDS[data.kind].several))

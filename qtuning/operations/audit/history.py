@@ -6,9 +6,10 @@ from typing import Any
 
 from qtuning.errors import InputError
 from qtuning.lineage.view import step_id
+from qtuning.operations.breakdown import breakdown, with_matrix
 from qtuning.operations.commits import Proposal, commit
 from qtuning.operations.inbox import pending
-from qtuning.operations.scores import average, breakdown, logged_scores
+from qtuning.operations.scores import average, logged_scores
 from qtuning.results import Change, LogEntry, Provenance, QueueStatus, Shown, Status
 from qtuning.settings.keys import flatten
 from qtuning.settings.recipes import NEWEST
@@ -83,7 +84,7 @@ def show(workspace: Workspace, revision: Revision, task: str | None) -> Shown:
         **_scores(revision),
         settings=flatten(revision.state.settings),
         queue=queue_status(revision),
-        steps=[provenance(ref, step) for ref, step in steps],
+        steps=[provenance(ref, step).model_copy(update={"scores": with_matrix(step.scores)}) for ref, step in steps],
     )
 
 

@@ -19,6 +19,7 @@ from qtuning.store.revision import Revision
 from qtuning.tasks.additions import read_additions
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.examples import field_text, plain_label
+from qtuning.tasks.kinds import KINDS
 from qtuning.tasks.merge import losses, require_label
 from qtuning.tasks.names import check_name
 from qtuning.tasks.options import ROLES, Inherited, ReadOptions
@@ -46,7 +47,7 @@ def add(workspace: Workspace, name: str, source: Any, options: ReadOptions, requ
 def append(workspace: Workspace, name: str, source: Any, options: ReadOptions, request: Request) -> Added:
     head, own = _begin(workspace, name, request)
     base = expected_version(workspace.store, head, name)
-    options = inheriting(options, base.rows) if base else options
+    options = replace(inheriting(options, base.rows), appending=True) if base else options
     rows, unlabelled = read_additions(source, options, base.rows if base else None)
     rows = _with_choices(rows, options)
     version = edited(head, base, 0, rows, own)
@@ -68,15 +69,19 @@ def relabel(workspace: Workspace, name: str, old: str, new: str | None, request:
     return submit_version(workspace, head, name, edited(head, base, 0, edit, own), edit, own, request, base)
 
 
-def inheriting(options: ReadOptions, rows: TaskData, roles: Collection[str] = ROLES) -> ReadOptions:
-    columns = dict.fromkeys(rows.turned_off, "") | dict(rows.columns)
-    return Inherited(**asdict(options), columns={role: name for role, name in columns.items() if role in roles})
+def inheriting(options: ReadOptions, rows: TaskData, roles: Collection[str] = ROLES) -> Inherited:
+    named = {"label" if role == "labels" else role: name for role, name in rows.columns.items()}
+    columns = {role: name for role, name in (dict.fromkeys(rows.turned_off, "") | named).items() if role in roles}
+    separator = rows.label_separator if options.label_separator is None else options.label_separator
+    return Inherited(
+        **asdict(replace(options, label_separator=separator)), columns=columns, several=KINDS[rows.kind].several
+    )
 
 
 def _with_choices(rows: TaskData, options: ReadOptions) -> TaskData:
     inherited = options.columns if isinstance(options, Inherited) else {}
     off = (role for role in ROLES if role not in rows.columns and "" in (getattr(options, role), inherited.get(role)))
-    return replace(rows, turned_off=tuple(off))
+    return replace(rows, turned_off=tuple(off), label_separator=options.label_separator)
 
 
 def _begin(workspace: Workspace, name: str, request: Request) -> tuple[Revision, dict[str, Any]]:

@@ -3,7 +3,6 @@
 import heapq
 import math
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from qtuning.learning.overlap import words_of
 from qtuning.results import ReviewRow
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.inputs import InputBatch
+from qtuning.tasks.labels import label_counts
 from qtuning.tasks.splits import fingerprints
 
 CANDIDATES = 2048
@@ -53,8 +53,9 @@ def pick_next(
     features = answerer.embed(both)
     features = _words(both) if features is None else features
     shares = torch.stack([candidate.shares for candidate in candidates])
-    rows = Counter(task.train[answerer.kind.truth].to_pylist() if answerer.labels else ())
-    sizes = torch.tensor([float(rows[label]) for label in answerer.labels] or [1.0, 1.0])
+    rows = label_counts(task.train)
+    exclusive = () if answerer.kind.several else answerer.labels
+    sizes = torch.tensor([float(rows[label]) for label in exclusive] or [1.0, 1.0])
     picked = pool.take(herd(features[: len(pool)], features[len(pool) :], shares, sizes, count))
     answers = zip(picked.to_pylist(), answerer.predicted(picked), strict=True)
     return [ReviewRow(**row, predicted=predicted, why="next") for row, predicted in answers]
@@ -106,10 +107,16 @@ def _sample(
 
 
 def _shares(answerer: Answerer, rows: list[dict[str, str]]) -> list[Tensor]:
-    """With no labels, every row is as doubtful as a toss of a coin."""
+    """With no labels, every row is as doubtful as a toss of a coin. With several, as its most doubtful label."""
     if not (answerer.labels and rows):
         return [torch.tensor([0.5, 0.5])] * len(rows)
-    return [torch.tensor([*one["probabilities"].values()]) for one in answerer.answer_table(pa.Table.from_pylist(rows))]
+    found = [
+        torch.tensor([*one["probabilities"].values()]) for one in answerer.answer_table(pa.Table.from_pylist(rows))
+    ]
+    if not answerer.kind.several:
+        return found
+    doubtful = (shares[(shares - 0.5).abs().argmin()] for shares in found)
+    return [torch.stack([share, 1 - share]) for share in doubtful]
 
 
 def _words(table: pa.Table) -> Tensor:

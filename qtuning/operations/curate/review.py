@@ -1,29 +1,31 @@
 """The rows of a task that are most worth a person's time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from qtuning.learning.metrics import row_score
+from qtuning.learning.metrics import prediction, row_score
 from qtuning.operations.curate.arrival import inheriting
 from qtuning.operations.curate.picks import pick_next
 from qtuning.operations.versions import load_rows
 from qtuning.readouts.head.learner import label_words
 from qtuning.readouts.head.leave_one_out import doubted_rows
+from qtuning.readouts.head.tag_ridge import doubted_lists
+from qtuning.records import Truth
 from qtuning.results import ReviewRow
 from qtuning.settings.recipes import RECIPES
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
 from qtuning.tasks.inputs import read_inputs
 from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.labels import label_numbers, labels_of
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.outputs import write_rows
-from qtuning.tasks.splits import fingerprints, label_numbers, plain_form
+from qtuning.tasks.splits import fingerprints, plain_form
 from qtuning.workspace.workspace import Workspace
 
 NEXT_ROWS = 20
@@ -67,10 +69,12 @@ class Review:
             return []
         ranked, test = [], self.rows.test
         for row, answer in zip(test.to_pylist(), self.answerer.answer_table(test), strict=True):
-            predicted, truth = answer.get("label", answer.get("output", "")), row[self.kind.truth]
+            predicted, truth = prediction(answer), row[self.kind.truth]
             if (score := row_score(truth, predicted, self.metric)) < 1:
                 shares = answer.get("probabilities")
-                doubt = shares[predicted] - shares.get(truth, 0.0) if shares else 1 - score
+                doubt = (
+                    shares[predicted] - shares.get(truth, 0.0) if shares and isinstance(predicted, str) else 1 - score
+                )
                 ranked.append((doubt, ReviewRow(**row, predicted=predicted, why="wrong")))
         return ranked
 
@@ -80,25 +84,30 @@ class Review:
             if not self.kind.is_plain:
                 self.warn("A generative model has no head to judge training rows by, so none is listed as suspect.")
             return []
-        train, labels = self.rows.train, self.rows.labels
+        train = self.rows.train
         # A twin under the same label would vouch for a row. The order of their hashes is as good as a shuffle.
         pairs = np.stack([fingerprints(train), label_numbers(train).astype("u8")])
         distinct = np.unique(pairs, axis=1, return_index=True)[1]
-        words = label_words(labels) if not self.answerer.paired else []
-        named = pa.table({"text": words, "label": labels}) if words else train[:0]
         ranked = []
         for part in np.array_split(distinct, math.ceil(len(distinct) / JUDGED_TOGETHER)):
             rows = train.take(part)
-            present = named.filter(pc.is_in(named["label"], rows["label"]))
-            table = pa.concat_tables([rows, present])
-            features, names = self.answerer.embed(table), table["label"].to_pylist()
-            assert features is not None
-            for place, predicted, doubt in doubted_rows(features, names, len(rows), self.rules):
+            for place, predicted, doubt in self._doubted(rows):
                 row = rows.slice(place, 1).to_pylist()[0]
                 ranked.append((doubt, ReviewRow(**row, predicted=predicted, why="suspect")))
         return ranked
 
+    def _doubted(self, rows: pa.Table) -> Iterator[tuple[int, Truth, float]]:
+        labels, truths = labels_of(rows), rows[self.kind.truth].to_pylist()
+        words = label_words(labels, self.rules.wordy_share) if not self.answerer.paired else []
+        texts = rows.drop_columns(self.kind.truth)
+        features = self.answerer.embed(pa.concat_tables([texts, pa.table({"text": words})]) if words else texts)
+        assert features is not None
+        if self.kind.several:
+            return doubted_lists(features, truths, labels, self.rules.tags)
+        return doubted_rows(features, truths + labels * bool(words), len(rows), self.rules)
+
     def write(self, path: Path, found: Sequence[ReviewRow]) -> None:
         """With the task's own roles as columns, so that `add --append` reads it with no options."""
-        schema = pa.schema((name, pa.string()) for name in (*self.rows.train.column_names, "predicted", "why"))
+        own = self.rows.train.schema
+        schema = pa.schema([*own, ("predicted", own.field(self.kind.truth).type), ("why", pa.string())])
         write_rows(path, [pa.Table.from_pylist([row.model_dump() for row in found], schema)])

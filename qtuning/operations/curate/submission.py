@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
-from qtuning.models.compatibility import check_kind, count_cut
+from qtuning.models.compatibility import check_kind
 from qtuning.operations.configuration import settings_with
+from qtuning.operations.curate.task_report import check_for_model
 from qtuning.operations.inbox import is_pending, read_pending, submit
 from qtuning.operations.versions import Version, changes_nothing, store_rows
 from qtuning.records import Relabel
@@ -15,7 +15,6 @@ from qtuning.store.encoding import canonical, sha256
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival, Origin
 from qtuning.tasks.data import TaskData, digest
-from qtuning.tasks.report import check_task
 from qtuning.workspace.workspace import Workspace
 
 
@@ -59,7 +58,7 @@ def submit_version(
         rows=version.rows.counts,
         changes=version.edit and version.edit.changes,
         unlabelled=unlabelled,
-        warnings=check_task(version.rows, partial(count_cut, pin, settings_with(head, version.settings))).warnings,
+        warnings=check_for_model(version.rows, pin, settings_with(head, version.settings)).warnings,
     )
     # Behind a version that still waits it may yet change something, since the gate may hold that one.
     if base and changes_nothing(base, version) and not is_pending(head, base.arrival) and not dropped:

@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pyarrow as pa
 import torch
 from torch import Tensor
 
 from qtuning.learning.composer import Composer
 from qtuning.learning.memory import Memory
-from qtuning.learning.protocols import Backbone
+from qtuning.learning.protocols import Backbone, Readout
+from qtuning.learning.sampler import Sampler
 from qtuning.settings.method import MethodSettings
 from qtuning.settings.recipes import RECIPES, Rates, Tuning
 
@@ -22,6 +24,12 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         if device.type == "cuda":
             torch.cuda.default_generators[device.index].manual_seed(seed)
         yield
+
+
+def new_sampler(train: pa.Table, readout: Readout, settings: MethodSettings) -> Sampler:
+    recipe = RECIPES[settings.recipe]
+    pool_rows = max(recipe.pool_rows, recipe.pool_rows_per_label * len(readout.labels))
+    return Sampler(train, readout.encode, pool_rows, recipe.uneven)
 
 
 def updates_for(backbone: Backbone, settings: MethodSettings, rows: int, share: float = 1.0) -> int:

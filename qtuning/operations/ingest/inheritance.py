@@ -5,15 +5,16 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from qtuning.learning.choice import choose, start_losses
+from qtuning.learning.choice import choose, nearest_line, start_losses
 from qtuning.learning.composer import Composer
 from qtuning.learning.eviction import evict
 from qtuning.learning.memory import Memory
+from qtuning.learning.prompt import between
 from qtuning.learning.prompt_queue import LINEAGE, Entry, PromptQueue
 from qtuning.learning.protocols import Backbone, Example, Readout
 from qtuning.learning.retention import Retention
 from qtuning.learning.starts import Starts
-from qtuning.operations.ingest.builders import first_memory, new_composer, seeded
+from qtuning.operations.ingest.builders import first_memory, new_composer, seeded, tuning_for
 from qtuning.records import Eviction, Influence, TriedStart
 from qtuning.settings.method import MethodSettings
 from qtuning.settings.recipes import RECIPES
@@ -96,13 +97,17 @@ class ChosenStart(Inheritance):
         origin = Entry((), queue.origin or self.composer.own_parts())
         self.queue = replace(queue.without(heir.name) if heir.anew else queue, origin=origin.parts)
         others = [entry for entry in queue.entries if not (heir.anew and heir.name in entry.lineage)]
+        key = heir.readout.key(heir.pool)
+        self.key, self.tuning = key if key is None else key.cpu(), tuning_for(backbone, heir.settings)
+        if others and self.key is not None:  # A head needs so many rows for a trial that only one entry gets it.
+            others = [nearest_line(others, self.key, heir.name)]
         start = self._best([origin, *others], heir) if others and heir.settings.prompt.warm_start else origin
         if start is not origin:
             # An MLP that is drawn as the last task's was would push the rows the same way again, task after task.
             with seeded(heir.settings.seed + queue.evictions + len(queue.entries), backbone.device):
                 self.composer = new_composer(backbone, unread, heir.settings)
         self.composer.start_from(start.parts)
-        self.lineage = start.lineage
+        self.lineage, self.start, self.origin = start.lineage, start.parts, origin.parts
 
     @staticmethod
     def make_room(memory: bytes, settings: MethodSettings) -> tuple[PromptQueue, Eviction | None]:
@@ -113,11 +118,13 @@ class ChosenStart(Inheritance):
         rules = RECIPES[heir.settings.recipe].starts
         fewest, most = rules.trial_rows
         rows = heir.pool[: min(most, max(fewest, int(rules.trial_share * heir.rows_read / len(entries))))]
-        losses = []
+        batch_size, losses = heir.settings.train.batch_size, []
+        if together := heir.readout.trial_rows(heir.pool):
+            rows, batch_size = list(together), len(together)
         for entry in entries:
             self.composer.start_from(entry.parts)
             with torch.no_grad():
-                losses.append(start_losses(heir.readout, self.composer(), rows, heir.settings.train.batch_size))
+                losses.append(start_losses(heir.readout, self.composer(), rows, batch_size))
         best = choose(torch.stack(losses), [len(entry.lineage) for entry in entries], rules)
         self.tried = tuple(
             TriedStart(
@@ -130,7 +137,10 @@ class ChosenStart(Inheritance):
     @torch.no_grad()
     def legacy(self) -> Legacy:
         prompt = self.composer().to("cpu")
-        entry = Entry((self.name, *self.lineage)[:LINEAGE], prompt.own_parts(self.length))
+        parts = prompt.own_parts(self.length)
+        if damping := self.tuning.damping:
+            parts = between(between(self.start, parts, damping.follow), self.origin, damping.fade)
+        entry = Entry((self.name, *self.lineage)[:LINEAGE], parts, self.key)
         after = replace(self.queue, prefix=prompt.rows[: -self.length], entries=(*self.queue.entries, entry))
         return Legacy(after.to_bytes(), after.rows, self.composer.influences((self.name,)))
 

@@ -1,5 +1,6 @@
 """Ends an arrival's turn with one entry: learned, held or skipped. Each gives None if the stream moved on meanwhile."""
 
+from qtuning.operations.breakdown import macro_f1_if_uneven, unpredicted_warning
 from qtuning.operations.commits import Proposal, commit
 from qtuning.operations.inbox import Pending, is_pending, passed, read_pending
 from qtuning.operations.ingest.job import Job, learned_by, tip_at
@@ -13,7 +14,7 @@ from qtuning.workspace.workspace import Workspace
 
 def publish(workspace: Workspace, job: Job, step: Step) -> Outcome | None:
     ref = workspace.store.objects.save(step)
-    item = Pending(job.arrival.number, job.task, job.arrival)
+    item, macro_f1 = Pending(job.arrival.number, job.task, job.arrival), macro_f1_if_uneven(step.scores)
 
     def propose(head: Revision) -> Proposal | None:
         if not _still_due(job.revision, head, item):
@@ -33,18 +34,21 @@ def publish(workspace: Workspace, job: Job, step: Step) -> Outcome | None:
         }
         edit = f" ({step.edit.changes.describe()})" if step.edit else ""
         summary = f"learned arrival {item.number}{edit}, {step.scores.metric} {learned.score:.3f}"
+        summary += "" if macro_f1 is None else f", macro-F1 {macro_f1:.3f}"
         return Proposal("learn", head.state.model_copy(update=changes), summary, job.task, new_steps=1)
 
     revision = commit(workspace, propose, reason=job.arrival.reason, flow_run=step.flow_run)
     if revision is None:
         return None
-    warnings = [*step.training.report.warnings, few_rows_warning(step.scores.rows)]
+    warnings = [*step.training.report.warnings, few_rows_warning(step.scores.rows), unpredicted_warning(step.scores)]
     if step.edit and step.edit.base is None:
         warnings.append(f"{job.task} had no live version to append to, so these rows are the whole task.")
     for name, score in step.rechecked.items():
         if score != (then := job.revision.tasks[name].score):
             warnings.append(f"{name} scores {score:.4f} here and scored {then:.4f}: the device or a library differs.")
-    return _outcome(revision, item, eviction=step.training.eviction, warnings=tuple(filter(None, warnings)))
+    return _outcome(
+        revision, item, eviction=step.training.eviction, macro_f1=macro_f1, warnings=tuple(filter(None, warnings))
+    )
 
 
 def hold(workspace: Workspace, base: Revision, item: Pending, reason: str, flow_run: str | None) -> Outcome | None:

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 
 from qtuning.errors import TrainingError
@@ -15,15 +14,15 @@ from qtuning.learning.best_update import mean_loss
 from qtuning.learning.loop import fit
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Backbone, Example, Readout, no_prompt
-from qtuning.learning.sampler import Sampler
 from qtuning.learning.snapshot import Snapshot
 from qtuning.models.compatibility import resolve_settings
-from qtuning.operations.ingest.builders import rates_for, seeded, tuning_for, updates_for
+from qtuning.operations.ingest.builders import new_sampler, rates_for, seeded, tuning_for, updates_for
 from qtuning.operations.ingest.inheritance import WAYS, Heir
 from qtuning.readouts.readout import new_readout
 from qtuning.records import Edit, Eviction, TaskKind, TrainingReport
 from qtuning.settings.method import MethodSettings
 from qtuning.settings.recipes import RECIPES
+from qtuning.tasks.labels import only_among
 
 PROBE_ROWS = 16
 """The training rows on which the final loss is taken and a collapse is looked for."""
@@ -68,13 +67,14 @@ def train(
         torch.cuda.reset_peak_memory_stats(device)
     with seeded(settings.seed, device):
         readout = new_readout(backbone, kind, train, settings)
-        sampler = Sampler(train, readout.encode, recipe.pool_rows)
-        rows_read = updates_for(backbone, settings, len(train)) * min(batch_size, len(train))
+        sampler = new_sampler(train, readout, settings)
+        rows_read = updates_for(backbone, settings, sampler.rows_in_a_pass) * min(batch_size, len(train))
         heir = Heir(backbone, name, readout, sampler.pool, settings, rows_read, anew)
         inherited = WAYS[settings.queue.use](memory, heir)
         composer, share = inherited.composer, 1.0
         if edit and inherited.lineage[:1] == (name,) and not edit.changes.new_labels:
             share = min(1.0, max(recipe.starts.resumed, edit.changes.added / len(train)))
+        held_out = _validation_examples(readout, validation, recipe.validation_rows)
         updates = fit(
             backbone,
             composer,
@@ -83,14 +83,15 @@ def train(
             recipe,
             rates=rates_for(backbone, settings),
             descent=tuning_for(backbone, settings).descent,
-            updates=updates_for(backbone, settings, len(train), share),
+            updates=updates_for(backbone, settings, sampler.rows_in_a_pass, share),
             batch_size=batch_size,
             retention=inherited.retention,
-            validation=_validation_examples(readout, validation, recipe.validation_rows),
+            validation=held_out,
             progress=progress,
         )
     with torch.no_grad():
         prompt = composer()
+    readout.finish(prompt, sampler.pool, held_out)
     probe = sampler.pool[:PROBE_ROWS]
     loss = mean_loss(readout, prompt, probe, batch_size)
     if not torch.tensor(loss).isfinite():
@@ -121,14 +122,14 @@ def untuned_score(
     """The reference for forward transfer: no prompt at all, and on an encoder a head fitted to `train`."""
     with seeded(settings.seed, backbone.device):
         readout = new_readout(backbone, kind, train, resolve_settings(backbone.pin, settings))
-        readout.calibrate(no_prompt(backbone), Sampler(train, readout.encode, RECIPES[settings.recipe].pool_rows).pool)
+        readout.calibrate(no_prompt(backbone), new_sampler(train, readout, settings).pool)
     return readout.score(backbone.prepare(no_prompt(backbone)), test).score
 
 
 def _validation_examples(readout: Readout, table: pa.Table, most: int) -> list[Example]:
     """A label that training never saw has no loss, and would be wrong at every update alike."""
     if len(table) and readout.labels:
-        table = table.filter(pc.is_in(table["label"], pa.array(readout.labels)))
+        table = table.filter(pa.array(only_among(table, readout.labels)))
     return readout.encode(table.take(torch.randperm(len(table))[:most].numpy())) if len(table) else []
 
 

@@ -57,14 +57,20 @@ def find_drops(files: Iterable[File]) -> list[Drop]:
     unfinished, instructions = set(), {}
     for file in sorted(files, key=lambda file: file.path):
         parts = file.path.split("/")
-        if "" in parts or len(parts) > 3 or any(map(_NOT_A_TASK.fullmatch, parts)):
+        if "" in parts or len(parts) > 4 or any(map(_NOT_A_TASK.fullmatch, parts)):
             continue
         if any(map(_UNFINISHED.fullmatch, parts)):
             unfinished.add(parts[0])
         elif not parts[1:] and parts[0].lower().endswith(".toml"):
             instructions[as_text(parts[0][: -len(".toml")])] = file
         else:
-            stem = parts[0] if parts[1:] else PurePosixPath(re.sub(r"(?i)\.gz$", "", parts[0])).stem
+            stem = (
+                parts[0]
+                if parts[1:]
+                else PurePosixPath(
+                    re.sub(r"(?i)\.gz$|(?<=\.csv|\.tsv|\.txt)\.zip$|(?<=\.json)\.zip$|(?<=\.jsonl)\.zip$", "", parts[0])
+                ).stem
+            )
             grouped[as_text(stem)].append(file)
     drops = [Drop(task, tuple(files), instructions.get(task)) for task, files in grouped.items()]
     finished = (drop for drop in drops if unfinished.isdisjoint(drop.entries))

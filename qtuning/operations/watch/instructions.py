@@ -21,6 +21,8 @@ class Instructions(Record):
     label: str | None = None
     target: str | None = None
     skip_bad_rows: bool = False
+    no_header: bool = False
+    label_separator: str | None = None
     settings: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property

@@ -10,12 +10,16 @@ from qtuning.models.encoder import Encoder, Text
 
 
 @torch.no_grad()
-def pooled_states(encoder: Encoder, prompt: Prepared, texts: Sequence[Text]) -> Tensor:
-    """[texts, layers, width], in the order of `texts`."""
+def pooled_states(encoder: Encoder, prompt: Prepared, texts: Sequence[Text], layers: int) -> Tensor:
+    """[texts, layers, width], of the last layers and in the order of `texts`."""
     prepared = [prompt] * len(texts)
-    batches = encoder.batches(prepared, texts)
-    states = [encoder.pooled(prepared[: len(batch)], [texts[row] for row in batch]) for batch in batches]
-    return torch.cat(states)[torch.tensor([row for batch in batches for row in batch]).argsort()]
+    states = None
+    for batch in encoder.batches(prepared, texts):
+        found = encoder.pooled(prepared[: len(batch)], [texts[row] for row in batch])[:, -layers:]
+        states = found.new_empty(len(texts), *found.shape[1:]) if states is None else states
+        states[batch] = found
+    assert states is not None
+    return states
 
 
 def features_of(states: Tensor, layer_weights: Tensor, size: int) -> Tensor:

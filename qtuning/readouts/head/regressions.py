@@ -1,19 +1,20 @@
-"""Linear classifiers on fixed features."""
+"""The heads of recipe 1: a ridge regression for few labels, and a logistic one for many."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear, normalize, one_hot
 
+from qtuning.readouts.head.discriminant import Rows
 from qtuning.settings.recipes import HeadRules
 
 
-def fit_head(
-    features: Tensor, truth: Tensor, counts: Tensor, classes: int, word_rows: int, rules: HeadRules
-) -> tuple[Tensor, Tensor]:
-    """The last `word_rows` rows are the labels' own words. Returns the weight and the bias."""
+def fit_head(rows: Rows, classes: int, rules: HeadRules) -> tuple[Tensor, Tensor]:
+    """Returns the weight and the bias."""
+    words = rows.words
+    features, truth = torch.cat([rows.features, words]), torch.cat([rows.truth, torch.arange(len(words))])
+    counts = torch.tensor([1.0] * len(rows.truth) + [rules.label_words_weight] * len(words))
     if classes > rules.few_labels:  # A softmax over n labels has a slope of 1/n, so this C is the same penalty.
         return fit_logistic(features, truth, counts, classes, classes / rules.penalty, rules.logistic_iterations)
-    words = features[len(features) - word_rows :]
     axes = rules.label_axes_length * normalize(words - words.mean(dim=0), dim=1)
     weight, bias = fit_ridge(features, truth, counts, classes, rules.penalty, axes)
     sharpness = rules.sharpness_for(classes)

@@ -23,7 +23,7 @@ function element(name, ...children) {
 }
 
 function clear() {
-  for (const id of ["problem", "probabilities", "output"]) part(id).replaceChildren();
+  for (const id of ["problem", "unsure", "verdict", "probabilities", "output"]) part(id).replaceChildren();
   turn += 1;
 }
 
@@ -51,12 +51,16 @@ async function predict() {
   const mine = turn;
   const [result] = (await ask("v1/predict", { items: [item] })).results;
   if (mine !== turn) return;
+  if (result.unsure) part("unsure").textContent = "Unsure: this text is unlike the rows that the task learned from.";
   part("output").textContent = result.output === "" ? "(an empty output)" : result.output;
   for (const [label, value] of Object.entries(result.probabilities ?? {}).sort((a, b) => b[1] - a[1])) {
     const bar = Object.assign(element("progress"), { value });
     const share = `${(100 * value).toFixed(1)}%`;
-    part("probabilities").append(element("tr", element("th", label), element("td", bar), element("td", share)));
+    const row = element("tr", element("th", label), element("td", bar), element("td", share));
+    row.classList.toggle("chosen", (result.labels ?? [result.label]).includes(label));
+    part("probabilities").append(row);
   }
+  if (result.labels) part("verdict").textContent = result.labels.join(", ") || "No label applies.";
 }
 
 function attempt(work) {

@@ -52,10 +52,11 @@ def arrow_sheet(name: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.
 
 
 def class_names(features: Mapping[str, Any]) -> dict[str, Sequence[str]]:
-    """The names of each `ClassLabel` among the features of a `datasets` table."""
+    """The names of each `ClassLabel`, or list of them, among the features of a `datasets` table."""
     from datasets import ClassLabel
 
-    return {column: feature.names for column, feature in features.items() if isinstance(feature, ClassLabel)}
+    items = {column: getattr(feature, "feature", feature) for column, feature in features.items()}
+    return {column: feature.names for column, feature in items.items() if isinstance(feature, ClassLabel)}
 
 
 def _damaged(name: str, error: Exception) -> DataError:

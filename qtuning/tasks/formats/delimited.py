@@ -2,15 +2,23 @@
 
 import csv
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
 from qtuning.tasks.columns import roles_named
-from qtuning.tasks.formats.grid import TITLE_ROWS, Cells, find_header, grid_sheet, likely_header, title_note
+from qtuning.tasks.formats.grid import (
+    TITLE_ROWS,
+    Cells,
+    find_header,
+    grid_sheet,
+    likely_header,
+    numbered_header,
+    title_note,
+)
 from qtuning.tasks.formats.text import TextFile
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Fault, Sheet
@@ -18,10 +26,16 @@ from qtuning.tasks.sheet import Fault, Sheet
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 """Stands in where there is one column, so that a comma in a text is only a comma."""
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_LONE_RETURN, _ITS_STAND_IN = re.compile(r"\r(?!\r*\n?\Z)"), "\udbff"
+"""The csv module would end a row there. No file decodes to the stand-in."""
 
 
 def read_delimited(file: TextFile, options: ReadOptions) -> Sheet:
     lines = list(islice(file.lines(), TITLE_ROWS))
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+    if options.no_header:
+        return _without_header(file, options)
     head = [_rough_cells(line, _SEPARATORS) for line in lines]
     start = find_header(head, options)
     if start is None:
@@ -29,13 +43,45 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Sheet:
             return grid_sheet(file.name, ["text"], lambda: _whole_lines(file), "line", file.notes)
         start = likely_header(head)
 
-    dialect = _dialect(lines[start], options)
-    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_CHARACTERS))
+    dialect = _with_quoting(file, start, _dialect(lines[start], options))
     _, header = next(_records(file, start, dialect))
     if isinstance(header, Fault):
         raise DataError(f"{file.name}, line {start + 1}: {header.cause}. {header.remedy}.")
     notes = file.notes + title_note(file.name, head, start, "line")
     return grid_sheet(file.name, header, lambda: islice(_records(file, start, dialect), 1, None), "line", notes)
+
+
+def _without_header(file: TextFile, options: ReadOptions) -> Sheet:
+    """The separator is the first that gives the most rows the same several cells. Texts often hold commas."""
+    shapes = []
+    for mark in "\t|;,":
+        rows = (cells for _, cells in islice(_records(file, 0, {"delimiter": mark}), TITLE_ROWS))
+        widths = Counter(len(cells) for cells in rows if isinstance(cells, list) and cells)
+        shapes += [(count, width, mark) for width, count in widths.items() if width > 1 and 2 * count > widths.total()]
+    _, width, mark = max(shapes, key=lambda shape: shape[0], default=(0, 1, _NO_SEPARATOR))
+    dialect = _with_quoting(file, 0, {"delimiter": mark})
+    return grid_sheet(
+        file.name, numbered_header(width, options), lambda: _records(file, 0, dialect), "line", file.notes
+    )
+
+
+def _with_quoting(file: TextFile, start: int, dialect: dict[str, Any]) -> dict[str, Any]:
+    """Many TSV files have no quoting, and a text in them may begin with a quote.
+
+    A quoted field that spans lines leaves a line with too few tabs. Whole lines with stray quotes mean there is none.
+    """
+    if dialect["delimiter"] != "\t":
+        return dialect
+    lines = (line for line in islice(file.lines(), start, None) if line.strip())
+    first = next(lines, "")
+    stray = broken = 0
+    for line in (line for line in chain([first], lines) if '"' in line and '\\"' not in line):
+        if line.count("\t") != first.count("\t"):
+            broken += 1
+        else:
+            fields = line.rstrip("\r\n").split("\t")
+            stray += any(field.startswith('"') and not _QUOTED.fullmatch(field) for field in fields)
+    return dialect | {"quoting": csv.QUOTE_NONE} if stray > 2 * broken else dialect
 
 
 def _rough_cells(line: str, marks: str) -> list[str]:
@@ -55,20 +101,20 @@ def _dialect(header: str, options: ReadOptions) -> dict[str, Any]:
 
 def _records(file: TextFile, start: int, dialect: dict[str, Any]) -> Iterator[Cells]:
     """Records with their first line's number. A broken quote spoils only that line: the rest are read again."""
-    unread = islice(file.lines(), start, None)
+    unread = _whole_rows(islice(file.lines(), start, None), dialect["delimiter"])
     again: deque[str] = deque()
     record: list[str] = []
 
     def feed() -> Iterator[str]:
         while line := (again.popleft() if again else next(unread, "")):
             record.append(line)
-            yield line
+            yield _LONE_RETURN.sub(_ITS_STAND_IN, line) if "\r" in line else line
 
     number = start + 1
     while True:
         try:
             for cells in csv.reader(feed(), strict=True, **dialect):
-                yield number, cells
+                yield number, [cell.replace(_ITS_STAND_IN, "\r") for cell in cells]
                 number += len(record)
                 record.clear()
             return
@@ -77,6 +123,15 @@ def _records(file: TextFile, start: int, dialect: dict[str, Any]) -> Iterator[Ce
             again.extendleft(reversed(record[1:]))
             number += 1
             record.clear()
+
+
+def _whole_rows(lines: Iterator[str], separator: str) -> Iterator[str]:
+    """In a file of mixed line ends, a carriage return between two rows with all their fields does end the first."""
+    first = next(lines, "")
+    width = first.count(separator)
+    for line in chain([first], lines):
+        parts = re.split(r"(?<=\r)(?![\r\n]|\Z)", line) if width and "\r" in line[:-2] else [line]
+        yield from parts if all(part.count(separator) >= width for part in parts) else [line]
 
 
 def _misquoted(line: str, separator: str) -> list[str] | Fault:

@@ -9,16 +9,22 @@ from tempfile import TemporaryDirectory
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
+from qtuning.tasks.formats.archive import members, unpack
 from qtuning.tasks.formats.columnar import read_parquet
 from qtuning.tasks.formats.delimited import read_delimited
-from qtuning.tasks.formats.json_records import is_json, read_json
+from qtuning.tasks.formats.fasttext import read_fasttext
+from qtuning.tasks.formats.json_records import read_json
+from qtuning.tasks.formats.rasa import read_rasa
 from qtuning.tasks.formats.text import open_text
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Sheet
 
+TEXT_FORMATS = (read_json, read_fasttext, read_rasa)
+"""Each gives None for a file that is not in its format."""
+
 
 def open_file(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> dict[str, Sheet]:
-    """The file's table as `train`. Only a workbook can hold other splits too."""
+    """The file's table as `train`. A workbook or a JSON document can hold other splits too."""
     limits.check_size(name, path.stat().st_size)
     if _signature(path).startswith(b"\x1f\x8b"):
         try:
@@ -26,6 +32,10 @@ def open_file(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -
                 path = spool(name, packed, cleanup)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DataError(f"{name} is a damaged or cut gzip file ({error}). Copy it again.") from error
+    elif (inside := members(name, path)) is not None:
+        if len(inside) != 1:
+            raise DataError(f"{name} is a zip file within other data, and holds {len(inside):,} files. Unpack it.")
+        name, path = f"{name}/{inside[0]}", unpack(name, path, inside, cleanup)[inside[0]]
 
     signature = _signature(path)
     if signature == b"PAR1":
@@ -39,7 +49,8 @@ def open_file(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -
     file = open_text(name, path)
     if not any(line.strip() for line in file.pieces()):
         raise DataError(f"{name} is empty. Export it again.")
-    return {"train": read_json(file) if is_json(file) else read_delimited(file, options)}
+    found = next(filter(None, (read(file, options) for read in TEXT_FORMATS)), None)
+    return found or {"train": read_delimited(file, options)}
 
 
 def spool(name: str, stream: BufferedIOBase, cleanup: ExitStack) -> Path:

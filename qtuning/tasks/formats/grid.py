@@ -70,10 +70,18 @@ def grid_sheet(
     return Sheet(name, columns, rows, unit, schema, notes=notes, from_cells=True)
 
 
+def numbered_header(width: int, options: ReadOptions) -> list[str]:
+    """For a table with none of its own."""
+    return ["text"] if width == 1 and not options.text else [str(place) for place in range(1, width + 1)]
+
+
 def title_note(name: str, head: Sequence[Sequence[str]], header: int, unit: str) -> tuple[str, ...]:
     if not any(map(_filled, head[:header])):
         return ()
-    return (f"{name}: the header is on {unit} {header + 1}, and what stands above it was left out.",)
+    return (
+        f"{name}: the header is on {unit} {header + 1}, and what stands above it was left out. "
+        "If it has no header, pass --no-header.",
+    )
 
 
 def _column_names(header: Sequence[str]) -> list[str]:

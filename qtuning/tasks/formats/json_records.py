@@ -4,13 +4,16 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
 from qtuning.tasks.formats.text import TextFile
+from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet, TypedFloat, keyed_sheet
+from qtuning.tasks.splits import choose_splits, split_called
 
 
 class _RepeatedKeyError(ValueError):
@@ -30,34 +33,48 @@ _DECODER = json.JSONDecoder(
 _OPENING = re.compile(r'\s*(\{\s*["\'}]|\[\s*[\[{"\]])')
 _BETWEEN = re.compile(r"[\s,]*")
 _TOO_DEEP = Fault(f"it nests deeper than the limit of {limits.NESTING} levels", "Flatten it")
-_NOT_AN_OBJECT = Fault("it is not a JSON object", 'Write a row as {"text": ..., "label": ...}')
+_NOT_AN_OBJECT = Fault(
+    "it is not a JSON object", 'Write a row as {"text": ..., "label": ...}, or pass --no-header for lists'
+)
 
 
-def is_json(file: TextFile) -> bool:
-    """Also true under a comment or a code fence, so that the message is about that line."""
-    head = [line for line in _head(file, 3) if not line.startswith(("//", "```"))]
-    return bool(_OPENING.match("".join(head)))
-
-
-def read_json(file: TextFile) -> Sheet:
+def read_json(file: TextFile, options: ReadOptions) -> dict[str, Sheet] | None:
+    """It also takes a file under a comment or a code fence, so that the message is about that line."""
     head = [line.strip() for line in _head(file, 3)]
-    opening = head[0]
+    if not _OPENING.match("\n".join(line for line in head if not line.startswith(("//", "```")))):
+        return None
+    opening, record = head[0], partial(_record, by_number=options.no_header)
     opens_array = opening.startswith("[") and not opening.endswith("]")
     continues = any(line.endswith(("[", "{")) for line in head[:2])
     if not opens_array and not continues and any(line.startswith("{") for line in head[1:]):
-        return keyed_sheet(file.name, lambda: _lines(file), "line", file.notes)
-    if file.path.stat().st_size > limits.JSON_DOCUMENT_BYTES:
-        raise DataError(
-            f"{file.name} is one JSON document of more than {limits.JSON_DOCUMENT_BYTES // 1024**2} MiB, "
-            "which is the limit. Save it as JSON Lines."
-        )
+        return {"train": keyed_sheet(file.name, lambda: _lines(file), "line", file.notes)}
+    limits.check_document(file.name, file.path.stat().st_size)
     text = "".join(file.pieces())
     values = [value for _, value in islice(_values(file.name, text), 2)]
-    if len(values) == 1 and not opening.startswith("[") and (records := _unwrap(values[0])) is not None:
-        return keyed_sheet(file.name, lambda: enumerate(map(_record, records), 1), "record", file.notes)
-    return keyed_sheet(
-        file.name, lambda: ((line, _record(value)) for line, value in _values(file.name, text)), "line", file.notes
-    )
+
+    def sheet(name: str, records: list[Any], notes: tuple[str, ...] = ()) -> Sheet:
+        return keyed_sheet(name, lambda: enumerate(map(record, records), 1), "record", file.notes + notes)
+
+    if len(values) == 1 and not opening.startswith("["):
+        if tables := _tables_by_split(values[0]):
+            keys, notes = choose_splits(file.name, list(values[0]))
+            filled = ((split, key) for split, key in keys.items() if tables[key] or split == "train")
+            return {split: sheet(f"{file.name} [{key}]", tables[key], notes) for split, key in filled}
+        if (records := _unwrap(values[0])) is not None:
+            return {"train": sheet(file.name, records)}
+
+    def rows() -> Iterator[Row]:
+        return ((line, record(value)) for line, value in _values(file.name, text))
+
+    return {"train": keyed_sheet(file.name, rows, "line", file.notes)}
+
+
+def _tables_by_split(document: Any) -> dict[str, list[Any]]:
+    """Nothing unless it has a table under the name of each of several splits."""
+    named = {key: value for key, value in document.items() if split_called(key)} if isinstance(document, dict) else {}
+    tables = {key: value if isinstance(value, list) else _unwrap(value) for key, value in named.items()}
+    found = {key: table for key, table in tables.items() if table is not None}
+    return found if len(found) == len(named) > 1 else {}
 
 
 def _head(file: TextFile, count: int) -> list[str]:
@@ -124,7 +141,9 @@ def _unwrap(document: Any) -> list[Any] | None:
     return None
 
 
-def _record(value: Any) -> dict[str, Any] | Fault:
+def _record(value: Any, by_number: bool = False) -> dict[str, Any] | Fault:
+    if isinstance(value, list) and by_number:
+        value = {str(place): item for place, item in enumerate(value, 1)}
     if not isinstance(value, dict):
         return _NOT_AN_OBJECT
     level: list[Any] = [value]

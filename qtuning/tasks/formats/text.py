@@ -1,7 +1,8 @@
 """A file of text in any encoding."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import chardet
@@ -17,6 +18,8 @@ class TextFile:
     name: str
     path: Path
     encoding: str
+    newline: str = ""
+    """As `open` takes it. Where lines end in line feeds, a lone carriage return is part of a text."""
 
     def lines(self) -> Iterator[str]:
         for number, line in enumerate(self.pieces(), 1):
@@ -29,7 +32,7 @@ class TextFile:
 
     def pieces(self) -> Iterator[str]:
         """Lines with their ends, overlong ones in parts. A byte that does not decode becomes a surrogate."""
-        with self.path.open(encoding=self.encoding, errors="surrogateescape", newline="") as file:
+        with self.path.open(encoding=self.encoding, errors="surrogateescape", newline=self.newline) as file:
             try:
                 while line := file.readline(limits.LINE_CHARACTERS):
                     yield line
@@ -55,4 +58,7 @@ def open_text(name: str, path: Path) -> TextFile:
         raise DataError(
             f"{name} holds binary data or many control characters. Save it as CSV, JSON Lines, Parquet or .xlsx."
         )
-    return TextFile(name, path, "utf-8" if encoding == "ascii" else encoding)  # the sample may end before the file
+    text = TextFile(name, path, "utf-8" if encoding == "ascii" else encoding)  # the sample may end before the file
+    ends = [line[-1] for line in islice(text.pieces(), 1000) if line.strip()]
+    feeds = ends[:1] == ["\n"] or (ends[-1:] == ["\n"] and ends.count("\n") > ends.count("\r"))
+    return replace(text, newline="\n") if feeds else text

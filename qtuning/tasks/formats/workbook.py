@@ -16,7 +16,15 @@ from openpyxl.utils.escape import unescape
 
 from qtuning.errors import DataError, InputError
 from qtuning.tasks import limits
-from qtuning.tasks.formats.grid import TITLE_ROWS, Cells, find_header, grid_sheet, likely_header, title_note
+from qtuning.tasks.formats.grid import (
+    TITLE_ROWS,
+    Cells,
+    find_header,
+    grid_sheet,
+    likely_header,
+    numbered_header,
+    title_note,
+)
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Sheet, spell
 from qtuning.tasks.splits import split_named
@@ -38,6 +46,7 @@ def read_workbook(name: str, path: Path, options: ReadOptions, cleanup: ExitStac
     if not filled:
         raise DataError(f"{name} is empty. Export it again.")
     tables = [title for title in filled if find_header(heads[title], options) is not None] or filled[:1]
+    tables = filled if options.no_header else tables
     splits = {split_named(title) or "": title for title in tables} if len(tables) > 1 else {"train": tables[0]}
     if len(splits) < len(tables) or "" in splits or "train" not in splits:
         raise DataError(
@@ -74,15 +83,17 @@ def write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
 
 
 def _sheet(name: str, page: Any, head: list[list[str]], options: ReadOptions, notes: tuple[str, ...]) -> Sheet:
-    start = find_header(head, options)
+    start = -1 if options.no_header else find_header(head, options)
     if start is None:
         start = likely_header(head)
-    width = max(map(len, head[start:]))
+    width = max(map(len, head[max(start, 0) :]))
 
     def cells() -> Iterator[Cells]:
         for number, row in islice(enumerate(_cells(name, page), 1), start + 1, None):
             yield number, row[:width] if any(row) else []
 
+    if options.no_header:
+        return grid_sheet(name, numbered_header(width, options), cells, "row", notes)
     header = head[start] + [""] * (width - len(head[start]))
     return grid_sheet(name, header, cells, "row", notes + title_note(name, head, start, "row"))
 

@@ -1,56 +1,105 @@
-"""Local files, and folders of split files."""
+"""Local files, and folders: of split files, or with a folder for each label."""
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from qtuning.errors import DataError
+from qtuning.tasks import limits
+from qtuning.tasks.formats.archive import members, unpack
 from qtuning.tasks.formats.files import open_file
 from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.report import some_of
 from qtuning.tasks.sheet import Sheet, Source
+from qtuning.tasks.sources.label_folders import label_sheet, texts_by_split
 from qtuning.tasks.sources.objects import open_saved
 from qtuning.tasks.splits import split_named
 
-_DATA_FILE = re.compile(r".+\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|xlsx)(\.gz)?", re.I)
+_DATA_FILE = re.compile(r".+\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|xlsx|ya?ml)(\.gz|\.zip)?", re.I)
+_SECOND_CHOICE = re.compile(r"\.(ya?ml|zip)$", re.I)
 _NOT_DATA = re.compile(r"[._~]|readme|licen[cs]e", re.I)
 SAVED_DATASET_MARKS = ("dataset_dict.json", "state.json")
+
+
+Fetch = Callable[[list[str]], Mapping[str, Path]]
+"""From some of a folder's files to where they can be read."""
 
 
 def open_path(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> Source:
     origin = str(path.resolve())
     if not path.is_dir():
-        return Source(
-            name, origin, {split: [sheet] for split, sheet in open_file(name, path, options, cleanup).items()}
-        )
+        limits.check_size(name, path.stat().st_size)
+        if (inside := members(name, path)) is None or len(inside) == 1:
+            return _open_one(name, origin, path, options, cleanup)
+        listed = _without_wrapping(inside)
+
+        def fetch(files: list[str]) -> dict[str, Path]:
+            return dict(zip(files, unpack(name, path, map(listed.__getitem__, files), cleanup).values(), strict=True))
+
+        return open_folder(name, origin, listed, fetch, options, cleanup)
     if any((path / mark).exists() for mark in SAVED_DATASET_MARKS):
         return replace(open_saved(name, path), origin=origin)
-    found = (file.relative_to(path).as_posix() for pattern in ("*", "*/*") for file in path.glob(pattern))
-    files, notes = split_files(name, (file for file in found if (path / file).is_file()))
-    if list(files) == [""]:
-        return open_path(f"{name.rstrip('/')}/{files[''][0]}", path / files[""][0], options, cleanup)
+    found = (file for pattern in ("*", "*/*", "*/*/*") for file in path.glob(pattern) if file.is_file())
+    files = [file.relative_to(path).as_posix() for file in found]
+    return open_folder(name, origin, files, lambda wanted: {file: path / file for file in wanted}, options, cleanup)
+
+
+def open_folder(
+    name: str, origin: str, files: Collection[str], fetch: Fetch, options: ReadOptions, cleanup: ExitStack
+) -> Source:
+    """On disk, on S3 or in a zip file. Only what is read is fetched."""
+    on_top = {split_named(file) for file in files if "/" not in file and _DATA_FILE.fullmatch(file)}
+    if "train" not in on_top and (texts := texts_by_split(files)):
+        read = [file for own in texts.values() for file in own]
+        places, unread = fetch(read), sorted(set(files) - set(read))
+        notes = (f"{name}: files that were left out: {some_of(unread)}.",) * bool(unread)
+        sheets = {split: [label_sheet(name, own, places)] for split, own in texts.items()}
+        return Source(name, origin, sheets, notes=notes)
+    chosen, notes = split_files(name, files)
+    places = fetch([file for shards in chosen.values() for file in shards])
+    if list(chosen) == [""]:
+        lone = chosen[""][0]
+        return _open_one(f"{name.rstrip('/')}/{lone}", f"{origin.rstrip('/')}/{lone}", places[lone], options, cleanup)
     splits = {
-        split: [open_split_file(f"{name.rstrip('/')}/{file}", path / file, options, cleanup) for file in shards]
-        for split, shards in files.items()
+        split: [open_split_file(f"{name.rstrip('/')}/{file}", places[file], options, cleanup) for file in shards]
+        for split, shards in chosen.items()
     }
     return Source(name, origin, splits, notes=notes)
+
+
+def _open_one(name: str, origin: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> Source:
+    return Source(name, origin, {split: [sheet] for split, sheet in open_file(name, path, options, cleanup).items()})
+
+
+def _without_wrapping(files: list[str]) -> dict[str, str]:
+    """Each file by its path below the folders that all of them lie in."""
+    shared = os.path.commonprefix([file.split("/")[:-1] for file in files])  # noqa: RUF071
+    return {"/".join(file.split("/")[len(shared) :]): file for file in files}
 
 
 def open_split_file(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> Sheet:
     sheets = open_file(name, path, options, cleanup)
     if len(sheets) > 1:
-        raise DataError(f"{name} is one split, and holds worksheets for several. Pass the workbook itself.")
+        raise DataError(f"{name} is one split, and holds tables for several. Pass that file itself.")
     return sheets["train"]
 
 
 def split_files(name: str, files: Iterable[str]) -> tuple[dict[str, list[str]], tuple[str, ...]]:
     """Sorts a folder's files into splits, with notes on the rest. A lone file that names no split is under ""."""
     splits: dict[str, list[str]] = {}
-    for file in sorted(files):
-        path = PurePosixPath(file)
-        if len(path.parts) <= 2 and _DATA_FILE.fullmatch(path.name) and not any(map(_NOT_DATA.match, path.parts)):
-            splits.setdefault(split_named(path.parent.name) or split_named(path.name) or "", []).append(file)
+    paths = {file: path for file in sorted(files) if len((path := PurePosixPath(file)).parts) <= 2}
+    data = [
+        file
+        for file, path in paths.items()
+        if _DATA_FILE.fullmatch(path.name) and not any(map(_NOT_DATA.match, path.parts))
+    ]
+    # Beside a table, a YAML file is likely its configuration, and a zip file its packed copy.
+    for file in [file for file in data if not _SECOND_CHOICE.search(file)] or data:
+        path = paths[file]
+        splits.setdefault(split_named(path.parent.name) or split_named(path.name) or "", []).append(file)
     if list(splits) == [""] and len(splits[""]) == 1:
         return splits, ()
     others = splits.pop("", [])

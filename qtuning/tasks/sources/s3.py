@@ -10,35 +10,30 @@ from qtuning.s3 import S3Prefix
 from qtuning.tasks import limits
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Source
-from qtuning.tasks.sources.folders import SAVED_DATASET_MARKS, open_path, split_files
+from qtuning.tasks.sources.folders import SAVED_DATASET_MARKS, open_folder, open_path
 
 
 def open_s3(url: str, options: ReadOptions, cleanup: ExitStack) -> Source:
     s3, key = S3Prefix(url, "the data", DataError), url.removeprefix("s3://").partition("/")[2]
     path = Path(cleanup.enter_context(TemporaryDirectory(prefix="qtuning-"))) / "data"
-    version, notes = None, tuple[str, ...]()
     with s3.explained("read"):
         if key and not key.endswith("/") and (head := s3.request("head_object", key, 404)):
             limits.check_size(url, head["ContentLength"])
             version = head.get("VersionId")
             s3.client.download_file(s3.bucket, key, str(path), {"VersionId": version} if version else None)
-        else:
-            notes = _download_folder(s3, url, path)
-    source = open_path(url, path, options, cleanup)
-    return replace(source, origin=url, revision=version, notes=source.notes + notes)
+            return replace(open_path(url, path, options, cleanup), origin=url, revision=version)
+        sizes = {file: item["Size"] for file, item in s3.listing() if not {"", ".", ".."} & set(file.split("/"))}
+        if not sizes:
+            raise DataError(f"{url}: there is no such file or folder. Check the URL.")
 
+        def fetch(files: list[str]) -> dict[str, Path]:
+            for file in files:
+                limits.check_size(f"{url.rstrip('/')}/{file}", sizes[file])
+                (path / file).parent.mkdir(parents=True, exist_ok=True)
+                s3.client.download_file(s3.bucket, s3.prefix + file, str(path / file))
+            return {file: path / file for file in files}
 
-def _download_folder(s3: S3Prefix, url: str, folder: Path) -> tuple[str, ...]:
-    """Fetches only what would be read, and returns the notes on the rest."""
-    sizes = {file: item["Size"] for file, item in s3.listing() if not {"", ".", ".."} & set(file.split("/"))}
-    if not sizes:
-        raise DataError(f"{url}: there is no such file or folder. Check the URL.")
-    wanted, notes = list(sizes), tuple[str, ...]()
-    if not any(mark in sizes for mark in SAVED_DATASET_MARKS):
-        splits, notes = split_files(url, sizes)
-        wanted = [file for shards in splits.values() for file in shards]
-    for file in wanted:
-        limits.check_size(f"{url.rstrip('/')}/{file}", sizes[file])
-        (folder / file).parent.mkdir(parents=True, exist_ok=True)
-        s3.client.download_file(s3.bucket, s3.prefix + file, str(folder / file))
-    return notes
+        if not any(mark in sizes for mark in SAVED_DATASET_MARKS):
+            return replace(open_folder(url, url, sizes, fetch, options, cleanup), origin=url)
+        fetch(list(sizes))
+        return replace(open_path(url, path, options, cleanup), origin=url)

@@ -1,4 +1,6 @@
-from tests.streams import drain, new_stream
+import pytest
+
+from tests.streams import cli, drain, new_stream
 from tests.tiny import tiny_generation, tiny_task, tiny_text
 
 
@@ -19,3 +21,17 @@ def test_a_version_of_another_kind_cannot_pass_for_a_better_one(tmp_path, shortc
     stream.add("a", tiny_task())
     outcome = drain(stream)[1]
     assert outcome.kind == "hold" and "cannot compare" in outcome.reason
+
+
+@pytest.mark.parametrize("recipe", [1, 2])
+def test_a_label_that_is_never_predicted_is_named_and_can_be_gated(tmp_path, shortcuts, recipe):
+    stream, known = new_stream(tmp_path, recipe=recipe), tiny_task(60).to_pylist()
+    data = {"train": [*known, {"text": "zzzz qq", "label": "rare"}], "test": [*known, known[0] | {"label": "rare"}]}
+    stream.add("a", data, settings={"gate.min_score": 0.8})
+    stream.add("b", data, settings={"gate.min_recall": 0.5})
+    learned, held = drain(stream)
+    warning = "Never predicted on the test rows: 'rare' (1 row)."
+    assert warning in " ".join(learned.warnings) and learned.macro_f1 < 0.76 < learned.scores["a"].score
+    assert held.kind == "hold" and "recall of 'rare' is 0.000" in held.reason
+    assert "macro-F1" in stream.log()[1].summary
+    assert warning in cli("-C", tmp_path, "evaluate").err and warning in cli("-C", tmp_path, "show", 1).out

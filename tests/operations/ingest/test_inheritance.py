@@ -1,4 +1,4 @@
-"""A generative stream's tasks start from the whole prompt that suits them."""
+"""A stream's tasks start from the whole prompt that suits them."""
 
 import re
 import shutil
@@ -51,6 +51,18 @@ def test_a_task_starts_from_the_whole_prompt_that_suits_it_and_not_from_the_last
     torch.testing.assert_close(vars(prompt(two, "kittens")), vars(prompt(two, "cats")))
     assert "warm start    cats\nstart losses  cats " in cli("-C", two._workspace.root, "show").out
     assert learned(two, "cold", says("cat", 3), settings={"prompt.warm_start": False}).started_from is None
+
+
+def test_on_an_encoder_the_nearest_line_is_tried_and_its_entries_are_damped(tmp_path, shortcuts):
+    stream = new_stream(tmp_path, queue__size=4, train__steps=6)
+    digits = [{"text": f"{n}{n % 2}{n % 2}", "label": str(n % 2)} for n in range(20)]
+    tried = [learned(stream, *task).tried for task in (("a", rows()), ("digits", digits), ("again", digits[::-1]))]
+    assert [[start.source for start in starts] for starts in tried] == [[], [None, "a"], [None, "digits"]]
+    head = stream._workspace.head()
+    queue = PromptQueue.from_bytes(head.objects.get(head.state.memory))
+    trained = prompt(stream, "a").own_parts(2)["depth"]
+    torch.testing.assert_close(queue.entries[0].parts["depth"], 0.75 * 0.9 * trained)
+    assert learned(stream, "a", rows(1)["train"][:1], append=True).tried[1].source == "a"
 
 
 def test_the_report_says_where_each_task_started(two, tmp_path):
@@ -107,7 +119,8 @@ def test_the_memory_stays_bounded_and_forget_and_replay_hold(tmp_path, shortcuts
     [
         ("t5", {}, "start", 40),
         ("gpt2", {"prompt.length": 7}, "start", 7),
-        ("bert", {}, "attend", 10),
+        ("bert", {}, "start", 10),
+        ("bert", {"recipe": 1}, "attend", 10),
         *(
             ("t5", settings, "attend", 10)
             for settings in (
@@ -125,7 +138,9 @@ def test_a_new_streams_defaults_follow_its_model(tmp_path, family, settings, use
     assert (found["queue.use"], found["prompt.length"], found["queue.aggregation"]) == (use, length, use == "attend")
 
 
-@pytest.mark.parametrize(("family", "settings"), [("bert", {}), ("t5", {"recipe": 1}), ("t5", {"method": "paper"})])
+@pytest.mark.parametrize(
+    ("family", "settings"), [("bert", {"recipe": 1}), ("t5", {"recipe": 1}), ("t5", {"method": "paper"})]
+)
 def test_starts_are_refused_where_the_recipe_has_none(tmp_path, family, settings):
     with pytest.raises(SettingError, match=r"queue\.use=start does not go with"):
         new_stream(tmp_path, family=family, queue__use="start", **settings)

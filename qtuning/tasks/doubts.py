@@ -1,0 +1,61 @@
+"""Signs that a table reads without an error, and yet not as its author meant."""
+
+import re
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
+
+from qtuning.tasks.columns import LABELS, ROW_IDS, Roles, fold
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.sheet import Fault, Sheet, is_blank, spell
+
+UNNAMED = re.compile(r"(\(column \d+\)|Unnamed: \d+)?")
+MOST_CLASSES = 200
+
+_SPILLED = Fault("it spills into a column with no name", "Put quotes around a text that holds the separator")
+_NEVER_THE_LABEL = ROW_IDS | {"split", "predicted", "why"}
+
+
+def refusing_spills(sheet: Sheet, roles: Roles) -> Sheet:
+    """An unquoted separator pushes a row's last cells past the named columns. A remark may stand there too.
+
+    It is a spill if it goes on with a space, if it follows a text in few rows, or if it displaces the row's label.
+    """
+    spare = [*takewhile(lambda name: UNNAMED.fullmatch(name) and name not in roles.values(), sheet.columns[::-1])]
+    if not spare or not sheet.from_cells or sheet.unit != "line":
+        return sheet
+
+    def overflows(row: dict[str, Any]) -> bool:
+        return not all(is_blank(row.get(column)) for column in spare)
+
+    head, label = sheet.head(), roles.get("label", "")
+    rare = 2 * sum(map(overflows, head)) < len(head)
+    after_text = any(column == sheet.columns[-len(spare) - 1] for role, column in roles.items() if role != "label")
+    usual = {spell(row.get(label)).strip() for row in head if not overflows(row)}
+
+    def checked(row: dict[str, Any]) -> dict[str, Any] | Fault:
+        if not overflows(row):
+            return row
+        if after_text:
+            return _SPILLED if rare or spell(row[spare[-1]]).startswith(" ") else row
+        elsewhere = any(spell(cell).strip() in usual - {""} for column, cell in row.items() if column != label)
+        return _SPILLED if elsewhere and spell(row.get(label)).strip() not in usual else row
+
+    return replace(sheet.converted(checked), schema=sheet.schema)
+
+
+def rival_answers(sheet: Sheet, roles: Roles, options: ReadOptions) -> list[str]:
+    """A warning where the label or the target was taken for its name, and another column looks as much like a label."""
+    role = next((role for role in roles if not role.startswith("text")), None)
+    unused = [name for name in sheet.columns if name not in roles.values() and fold(name) not in _NEVER_THE_LABEL]
+    if role is None or options.label or options.target or not unused:
+        return []
+    head, plain = sheet.head(), fold(roles[role]) in ("label", "labels", "target")
+    rivals = []
+    for name in unused:
+        values = [value for row in head if (value := spell(row.get(name)).strip())]
+        few = 2 <= len(set(values)) <= min(MOST_CLASSES, max(2, len(values) / 2)) and 2 * len(values) > len(head)
+        if few and max(map(len, values)) <= 80 and (not plain or re.sub(r"\d", "", fold(name)) in LABELS):
+            rivals.append(repr(name))
+    taken = f"{sheet.name}: {roles[role]!r} was read as the {role}"
+    return [f"{taken}, but {' or '.join(rivals[:5])} could be the label too. Choose with --label."] * bool(rivals)

@@ -1,0 +1,70 @@
+"""Label Studio's full JSON: a task's `data`, and its `annotations` with a `result` for each control."""
+
+from typing import Any
+
+from qtuning.errors import DataError
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.sheet import Fault, Sheet
+
+_DISAGREE = Fault("its annotations disagree", "Mark one as the ground truth")
+_ROLES = {"choices": "label", "taxonomy": "label", "rating": "label", "text": "target"}
+"""By the key of a result's value."""
+
+Control = tuple[str, str]
+"""Its name, and the role that it fills."""
+
+
+def read_label_studio(sheet: Sheet, options: ReadOptions) -> Sheet | None:
+    if not {"data", "annotations"} <= set(sheet.columns) or not all(map(_is_task, head := sheet.head())):
+        return None
+    made = [_annotations(row) for _, row in sheet.rows() if row and not isinstance(row, Fault) and _is_task(row)]
+    controls = list({control: None for annotations in made for answers in annotations for control in answers})
+    wanted = [one for one in controls if one[0] == (options.label or options.target)] or controls
+    if len(wanted) != 1:
+        names = " and ".join(repr(name) for name, _ in controls)
+        cause = f"has answers to {names}. Choose one with --label or --target" if wanted else "has no accepted choices"
+        raise DataError(f"{sheet.name} {cause}.")
+    control = wanted[0]
+    column = options.label or options.target or control[1]
+
+    def convert(row: dict[str, Any]) -> dict[str, Any] | Fault:
+        if not _is_task(row):
+            return Fault("it is not a Label Studio task", "Export it again")
+        given = [answers.get(control, []) for answers in _annotations(row)]
+        if any(sorted(map(str, other)) != sorted(map(str, given[0])) for other in given):
+            return _DISAGREE
+        answer = given and ("\n".join(map(str, given[0])) if control[1] == "target" else given[0])
+        return row["data"] | {column: answer} if given else {}
+
+    left_out = sum(not annotations for annotations in made)
+    notes = (f"{sheet.name}: tasks that were skipped or not yet labelled were left out: {left_out:,}.",) * bool(
+        left_out
+    )
+    columns = [*{name: None for row in head for name in row["data"] if name != column}, column]
+    return sheet.converted(convert, columns=columns, notes=sheet.notes + notes)
+
+
+def _is_task(row: dict[str, Any]) -> bool:
+    return isinstance(row.get("data"), dict) and isinstance(row.get("annotations"), list)
+
+
+def _annotations(row: dict[str, Any]) -> list[dict[Control, list[Any]]]:
+    """Those that count: the ground truth if there is one, and else all that were not cancelled."""
+    kept = [one for one in _objects(row["annotations"]) if not one.get("was_cancelled")]
+    return [_answers(one) for one in [one for one in kept if one.get("ground_truth")] or kept]
+
+
+def _answers(annotation: dict[str, Any]) -> dict[Control, list[Any]]:
+    answers = {}
+    for result in _objects(annotation.get("result")):
+        value = result.get("value")
+        if isinstance(value, dict) and "start" not in value:  # That would mark a span, and not the whole text.
+            for key in value.keys() & _ROLES.keys():
+                items = value[key] if isinstance(value[key], list | tuple) else [value[key]]
+                paths = [" > ".join(map(str, item)) if isinstance(item, list) else item for item in items]
+                answers[str(result.get("from_name")), _ROLES[key]] = paths
+    return answers
+
+
+def _objects(values: Any) -> list[dict[str, Any]]:
+    return [value for value in values if isinstance(value, dict)] if isinstance(values, list) else []

@@ -1,0 +1,53 @@
+"""Prodigy's JSON Lines. Each is a question with its `answer`: about one `label`, or with options to `accept`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.sheet import Fault, Row, Sheet, spell
+
+_OWN_COLUMNS = {"_input_hash", "_task_hash", "_view_id", "accept", "label"}
+_LEFT_OUT = {"reject": "rejected", "ignore": "ignored"}
+
+
+def read_prodigy(sheet: Sheet, options: ReadOptions) -> Sheet | None:
+    if (
+        "answer" not in sheet.columns
+        or _OWN_COLUMNS.isdisjoint(sheet.columns)
+        or "answer" in (options.label, options.target)
+    ):
+        return None
+    if not all(spell(row.get("answer")) in ("accept", *_LEFT_OUT) for row in sheet.head()):
+        return None
+    source = "accept" if "accept" in sheet.columns else "label"
+    column = source if options.label == source else "label"
+    left_out: Counter[str] = Counter()
+    accepted: dict[str, list[Any]] = {}
+    for _, row in sheet.rows():
+        if row and not isinstance(row, Fault):
+            if (answer := spell(row.get("answer"))) != "accept":
+                left_out[_LEFT_OUT.get(answer, "unanswered")] += 1
+            elif source == "label" and row.get("label") not in (labels := accepted.setdefault(_input(row), [])):
+                labels.append(row.get("label"))
+
+    def rows() -> Iterator[Row]:
+        """A text that was asked about once for each label is one row, with all that were accepted."""
+        merged: set[str] = set()
+        for number, row in sheet.rows():
+            if isinstance(row, Fault):
+                yield number, row
+            elif row.get("answer") == "accept" and (key := _input(row)) not in merged:
+                labels = accepted[key] if source == "label" else row.get(source)
+                merged.update([key] if source == "label" and len(accepted[key]) > 1 else ())
+                yield number, row | {column: labels}
+
+    counts = ", ".join(f"{count:,} {what}" for what, count in left_out.items())
+    notes = (f"{sheet.name}: only accepted rows were read. Left out: {counts}.",) * bool(left_out)
+    columns = [*(name for name in sheet.columns if name not in ("answer", "accept", "label")), column]
+    return replace(sheet, rows=rows, columns=columns, schema=None, notes=sheet.notes + notes)
+
+
+def _input(row: dict[str, Any]) -> str:
+    return spell([row.get("_input_hash"), row.get("text")])
