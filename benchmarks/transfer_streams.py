@@ -41,8 +41,12 @@ def lifelong(count: int) -> Reader:
     return read
 
 
-def drawn(stream: str, rows_per_class: int) -> Reader:
-    return lambda data, order, split: read_stream(data, stream, rows_per_class, order, split)
+def drawn(stream: str, rows_per_class: int, scored_rows: int | None = None) -> Reader:
+    def read(data: Path, order: int, split: str) -> list[Task]:
+        tasks = read_stream(data, stream, rows_per_class, order, split)
+        return [replace(task, held_out=task.held_out[:scored_rows]) for task in tasks]
+
+    return read
 
 
 def with_noise(reader: Reader, before: int, after: int) -> Reader:
@@ -91,5 +95,5 @@ STREAMS = {
     **{f"emotion-{rows}": Stream(drawn("emotion", rows)) for rows in (2, 5)},
     **{f"sentiment-{rows}": Stream(drawn("sentiment", rows), settings=_SHORT) for rows in (2, 5)},
     "emotion-5-shuffled": Stream(with_noise(drawn("emotion", 5), 3, 3), "emotion-5"),
-    "cl15-5": Stream(drawn("cl15", 5), settings=_SHORT, halved=True),
+    "cl15-5": Stream(drawn("cl15", 5, 100), settings=_SHORT, halved=True),
 }

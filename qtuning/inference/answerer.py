@@ -44,7 +44,7 @@ class Answerer:
         kind = self.kind
         if kind.truth not in table.column_names or not len(table):
             raise DataError(
-                f"There are no rows with a column {kind.truth!r} to score this {kind.name} task on. Give some."
+                f"There are no rows with a {kind.truth.removesuffix('s')} to score this {kind.name} task on. Give some."
             )
         self.check_pairing("text_pair" in table.column_names)
         return self.readout.score(self.prepared, table)

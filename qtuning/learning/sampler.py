@@ -6,11 +6,10 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from qtuning.learning.protocols import Example
-from qtuning.tasks.kinds import kind_of
-from qtuning.tasks.labels import label_numbers, mentioning_rows, mentions
 
 
 class Sampler:
@@ -62,9 +61,15 @@ def shuffled_rows(count: int, size: int) -> Iterator[list[int]]:
 
 def _pool_rows(table: pa.Table, most: int) -> list[int]:
     order = torch.randperm(len(table)).numpy()
-    shuffled = table.select([kind_of(table.column_names).truth]).take(order)
-    found = pa.table({"label": mentions(shuffled), "row": order[mentioning_rows(shuffled)]})
-    leaders = found.group_by("label", use_threads=False).aggregate([("row", "first")])["row_first"].to_pylist()
+    leaders = []
+    for name in {"label", "labels"} & set(table.column_names):
+        labels, rows = table[name].take(order), order
+        if name == "labels":
+            labels, rows = pc.list_flatten(labels), order[np.asarray(pc.list_parent_indices(labels))]
+        firsts = (
+            pa.table({"label": labels, "row": rows}).group_by("label", use_threads=False).aggregate([("row", "first")])
+        )
+        leaders = firsts["row_first"].to_pylist()
     return list(dict.fromkeys([*sorted(leaders), *order[:most].tolist()]))[: max(most, len(leaders))]
 
 
@@ -72,7 +77,7 @@ def _uneven_labels(table: pa.Table, uneven: float) -> list[np.ndarray]:
     """Each label's rows, or nothing if they are even enough."""
     if "label" not in table.column_names:
         return []
-    numbers = label_numbers(table)
+    numbers = np.asarray(pc.index_in(table["label"], pc.unique(table["label"])))
     sizes = np.bincount(numbers)
     return np.split(numbers.argsort(kind="stable"), sizes.cumsum()[:-1]) if sizes.max() > uneven * sizes.min() else []
 

@@ -15,7 +15,7 @@ ITEM = {"task": "a", "text": TEXT}
 
 
 def close_to(answer):
-    return {"label": answer["label"], "probabilities": pytest.approx(answer["probabilities"], abs=1e-5)}
+    return answer | {"probabilities": pytest.approx(answer["probabilities"], abs=1e-5)}
 
 
 class HeldModel:

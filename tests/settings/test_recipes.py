@@ -24,9 +24,9 @@ GOLDEN = Path(__file__).parent.parent / "golden"
 
 
 def double_the_rate(monkeypatch):
-    tuning = RECIPES[NEWEST].families["encoder"]
+    tuning = RECIPES[NEWEST].starting["encoder"]
     faster = replace(tuning, rates=tuning.rates._replace(prompt=2 * tuning.rates.prompt))
-    change_recipe(monkeypatch, families={"encoder": faster})
+    change_recipe(monkeypatch, starting={"encoder": faster})
 
 
 def test_a_new_rate_leaves_forget_replay_and_dvc_on_an_old_stream_as_they_were(tmp_path, monkeypatch):

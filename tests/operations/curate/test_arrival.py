@@ -11,6 +11,7 @@ import torch
 from qtuning import ReadOptions, Stream
 from qtuning.errors import DamagedStoreError, InputError
 from qtuning.learning.memory import Memory
+from qtuning.learning.prompt_queue import PromptQueue
 from qtuning.learning.snapshot import Snapshot
 from qtuning.records import RowChanges
 from tests.streams import answers, cli, drain, new_stream, rows, teach
@@ -87,7 +88,10 @@ def test_forget_and_replay_cross_appended_versions(stream, tmp_path):
     assert stream.verify(replay=change.revision).ok
 
 
-def test_a_correction_starts_from_nothing_that_the_old_prompt_learned(stream):
+@pytest.mark.parametrize("use", ["start", "attend"])
+def test_a_correction_starts_from_nothing_that_the_old_prompt_learned(tmp_path, shortcuts, use):
+    stream = new_stream(tmp_path, queue__use=use)
+
     def depth():
         return Snapshot.from_bytes(
             stream._workspace.store.objects.get(stream._workspace.head().task("a").snapshot)
@@ -101,8 +105,13 @@ def test_a_correction_starts_from_nothing_that_the_old_prompt_learned(stream):
     drain(stream)
     assert stream.show().steps[0].training.started_from is None and not depth().any()
     head = stream._workspace.head()
-    starts = Memory.from_bytes(head.objects.get(head.state.memory)).starts
-    torch.testing.assert_close([start.parts for start in starts.known], [starts.origin])
+    memory = head.objects.get(head.state.memory)
+    if use == "attend":
+        starts = Memory.from_bytes(memory).starts
+        torch.testing.assert_close([start.parts for start in starts.known], [starts.origin])
+    else:
+        queue = PromptQueue.from_bytes(memory)
+        torch.testing.assert_close([entry.parts for entry in queue.entries], [queue.origin])
 
 
 def test_an_append_inherits_settings_and_columns(stream, tmp_path):
@@ -211,7 +220,7 @@ def test_a_task_whose_rows_are_damaged_can_be_replaced_and_holds_its_appends(abc
 
 @pytest.mark.parametrize(
     ("more", "recipe", "updates"),
-    [(CAT, 2, 4), (CAT, 1, 7), ([{"text": "my my", "label": "new"}], 2, 7), (tiny_task(36, 7), 2, 9)],
+    [(CAT, 2, 4), (CAT, 1, 7), ([{"text": "my my", "label": "new"}], 2, 6), (tiny_task(36, 7), 2, 9)],
 )
 def test_only_a_few_more_rows_of_known_labels_take_fewer_updates(tmp_path, shortcuts, more, recipe, updates):
     teach(stream := new_stream(tmp_path / "one", train__steps="auto", recipe=recipe), "a")
