@@ -16,10 +16,11 @@ from typing import Any
 from benchmarks.streams import STREAMS
 from benchmarks.suites import SUITES, Cell, grid
 from qtuning.models.families import FAMILIES
-from qtuning.models.pins import DEFAULT_MODEL, pin_model
+from qtuning.models.pins import pin_model
 from qtuning.settings import Machine
 
 RESULTS = Path(__file__).parent / "results"
+FIRST_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def read_results(path: Path) -> dict[Cell, dict[str, Any]]:
@@ -63,7 +64,7 @@ def main() -> None:
     parser.add_argument("--variant", nargs="+", default=["default"], help="NAME or NAME@RATE; see variants.py")
     parser.add_argument("--orders", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--split", choices=["test", "validation"], default="test")
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=FIRST_MODEL)
     parser.add_argument("--results", type=Path, default=RESULTS / "minilm.jsonl")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--workers", type=int, default=1, help="processes, of one thread each")

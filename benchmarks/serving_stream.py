@@ -4,12 +4,13 @@ trained, so each task gets one step on a few rows.
 
 from pathlib import Path
 
+from benchmarks.accuracy import FIRST_MODEL
 from benchmarks.streams import Task, read_stream
 from qtuning import Stream
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.workspace.workspace import Workspace
 
-QUICK = {"train.steps": 1, "evaluation.budget": 20}
+QUICK = {"queue.use": "attend", "train.steps": 1, "evaluation.budget": 20}
 
 
 def read_tasks(data: Path) -> list[Task]:
@@ -29,7 +30,7 @@ def learn(folder: Path) -> None:
 def build(folder: Path, tasks: list[Task]) -> None:
     """Goes on from what the folder already holds."""
     if not folder.exists():
-        Stream.init(folder, settings=QUICK | {"device": "cpu"})
+        Stream.init(folder, model=FIRST_MODEL, settings=QUICK | {"device": "cpu"})
     status = Stream(folder).status()
     for task in tasks:
         if task.name not in status.tasks + status.pending:

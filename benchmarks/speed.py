@@ -23,13 +23,12 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from benchmarks.accuracy import RESULTS
+from benchmarks.accuracy import FIRST_MODEL, RESULTS
 from benchmarks.cells import new_learner
 from benchmarks.learners import Queue
 from benchmarks.streams import Task, read_stream
 from qtuning.inference.answerer import Answerer
 from qtuning.models.loader import choose_device
-from qtuning.models.pins import DEFAULT_MODEL
 from qtuning.operations.ingest.trainer import make_room, train
 from qtuning.settings import Machine
 
@@ -129,7 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder that holds lifelong70/")
     parser.add_argument("measure", choices=["peers", "growth"])
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=FIRST_MODEL)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--results", type=Path, default=RESULTS, help="a folder")

@@ -1,4 +1,4 @@
-"""What is compared: each variant's name, its row in a table, and the settings that make it."""
+"""What is compared: each variant's name, its row in a table, and the settings that make it under recipe 1."""
 
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ _ALONE = {**_NO_QUEUE, "prefix": {"length": 0}}
 _PROGRESSIVE = {**_COLD, "queue": {"eviction": "none", "aggregation": False}, "prefix": {"length": 0}}
 
 VARIANTS = {
-    "default": Variant("**qtuning, defaults**", {}),
+    "default": Variant("**qtuning, recipe 1**", {}),
     "paper": Variant("qtuning, `method=paper`", {"method": "paper"}),
     # The paper's baselines, with our additions unless they say otherwise.
     "per-task": Variant("A prompt per task", _ALONE),

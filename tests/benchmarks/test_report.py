@@ -24,7 +24,7 @@ def results(tmp_path):
 
 def test_a_table_has_test_scores_only_and_names_what_was_not_run(results):
     text = scores(read_results(results), [("emotion", 5), ("banking", 5)], ["default", "per-task", "frozen"])
-    assert "| **qtuning, defaults** | 80.0 |\n| A prompt per task | 75.0 |" in text
+    assert "| **qtuning, recipe 1** | 80.0 |\n| A prompt per task | 75.0 |" in text
     assert text.endswith("Not run: Frozen embeddings; banking at 5 rows.")
 
 
