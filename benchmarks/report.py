@@ -11,6 +11,7 @@ from statistics import fmean, median
 from typing import Any
 
 from benchmarks.accuracy import RESULTS, read_results
+from benchmarks.answer_tasks import TASKS
 from benchmarks.streams import read_rows
 from benchmarks.suites import (
     ABLATED,
@@ -26,12 +27,21 @@ from benchmarks.suites import (
     Cell,
 )
 from benchmarks.tables import NOT_RUN, points, table
-from benchmarks.transfer_tables import gains
+from benchmarks.transfer_streams import STREAMS
+from benchmarks.transfer_tables import against_full, gains
 from benchmarks.variants import VARIANTS
 from qtuning.operations.scores import backward_transfer, forward_transfer
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 SPEED_TITLES = {"peft-prefix": "PEFT prefix tuning", "frozen": "Bare backbone"}
+ONE_LABEL = {
+    "accuracy": "Accuracy",
+    "mean_recall": "Mean recall",
+    "calibration_error": "Calibration error",
+    "unsure_share": "Unsure",
+    "off_topic_flagged": "Off topic, unsure",
+}
+SEVERAL_LABELS = {"micro_f1": "Micro-F1", "macro_f1": "Macro-F1", "exact_match": "Exact match"}
 
 Results = dict[Cell, dict[str, Any]]
 
@@ -161,6 +171,26 @@ def transfer(*streams: str) -> str:
     return gains(read_rows(RESULTS / "transfer.jsonl"), streams)
 
 
+def starts() -> str:
+    lines = []
+    for result in read_rows(RESULTS / "starts.jsonl"):
+        (alone, early, late), sizes = result["seconds"].values(), result["memory_bytes"]
+        ratios = early / alone, late / early, sizes["70"] / sizes["11"]
+        lines.append([result["model"].rpartition("/")[2], f"{alone:.1f}", *(f"{ratio:.2f}" for ratio in ratios)])
+    return table(["Model", "Alone, s", "Task 11 over alone", "Task 70 over 11", "Its memory over 11"], lines)
+
+
+def answers(tasks: Sequence[str], measures: dict[str, str]) -> str:
+    """`measures` has each column's key in a result, and its title."""
+    found = [one for one in read_rows(RESULTS / "answers.jsonl") if one["run"]["task"] in tasks]
+    lines = []
+    for result in sorted(found, key=lambda one: tasks.index(one["run"]["task"])):
+        if (run := result["run"])["split"] == "test":
+            cells = (points([result[key]]) if key in result else "" for key in measures)
+            lines.append([run["task"], run["learner"], *cells, f"{result['seconds']:.0f}"])
+    return table(["Task", "Learner", *measures.values(), "Training, s"], lines)
+
+
 def blocks(results: Results) -> dict[str, Callable[[], str]]:
     return {
         "peers": lambda: scores(results, MAIN, ("default", *PEERS)),
@@ -172,6 +202,12 @@ def blocks(results: Results) -> dict[str, Callable[[], str]]:
         "ablations": lambda: scores(results, ABLATED, ("default", *ABLATIONS)),
         "evictions": lambda: scores(results, EVICTED, ("default", *EVICTIONS)),
         "transfer": lambda: transfer("slots7", "lifelong20", "emotion-2", "emotion-5", "sentiment-2", "sentiment-5"),
+        "unrelated": lambda: transfer("cl15-5"),
+        "disturbed": lambda: transfer(*(name for name, stream in STREAMS.items() if stream.base)),
+        "paper": lambda: against_full(read_rows(RESULTS / "transfer.jsonl"), "lifelong10-paper"),
+        "starts": starts,
+        "labels": lambda: answers([name for name in TASKS if not name.startswith("nlupp")], ONE_LABEL),
+        "multilabel": lambda: answers(["nlupp", "nlupp-80"], SEVERAL_LABELS),
         "rates": lambda: rates(results),
         "speed": lambda: speed(RESULTS / "speed-peers-cpu.json"),
         "growth": lambda: growth(RESULTS / "speed-growth-cpu.json", PAGE.parent / "images" / "growth.png"),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from benchmarks.tables import points, table
@@ -57,3 +57,19 @@ def gains(results: list[dict[str, Any]], streams: Sequence[str], split: str = "t
             lines.append([*names, points(ours), points(alone), *ahead[: 1 + disturbed]])
     header = ["Model", "Stream", "Variant", "Orders", "Score, %", "A prompt per task", "Gain"]
     return table(header + ["Undisturbed gain"] * disturbed, lines)
+
+
+def against_full(results: list[dict[str, Any]], stream: str) -> str:
+    """Each variant beside the full method, in the orders that all were run in. ± is a standard error over tasks."""
+    found: defaultdict[str, Scores] = defaultdict(dict)
+    for result in results:
+        if (run := Run(**result["run"])).stream == stream and run.split == "test":
+            found[run.variant][run.order] = {name: task["score"] for name, task in result["tasks"].items()}
+    orders, lines = sorted(set.intersection(*map(set, found.values()))), []
+    for variant in sorted(found, key=[*VARIANTS].index):
+        own, full = found[variant], found["default"]
+        gaps = [100 * fmean(own[order][task] - full[order][task] for order in orders) for task in full[orders[0]]]
+        gap = f"{fmean(gaps):+.1f} ± {stdev(gaps) / len(gaps) ** 0.5:.1f}"
+        title, gap = ("The full method", "") if variant == "default" else (VARIANTS[variant][0], gap)
+        lines.append([title, points([fmean(own[order].values()) for order in orders]), gap])
+    return table([f"Orders: {len(orders)}", "Accuracy, %", "Against the full method"], lines)

@@ -35,10 +35,13 @@ class Descent:
 class Damping(NamedTuple):
     """A prompt from a few rows is much noise, so the queue may keep less than all of it."""
 
-    follow: float
-    """How far the entry lies from the task's start towards its trained prompt."""
+    half_rows: float
+    """A task with this many rows moves its entry half of the way from its start to its trained prompt."""
     fade: float
     """How far it then falls back towards the origin."""
+
+    def follow(self, rows: int) -> float:
+        return rows / (rows + self.half_rows)
 
 
 @dataclass(frozen=True)
@@ -244,7 +247,7 @@ _SECOND = replace(
     uneven=1.5,
     starts=StartRules(resumed=0.5),
     starting={
-        "encoder": replace(_FIRST.families["encoder"], damping=Damping(0.75, 0.1), settings=_STARTING),
+        "encoder": replace(_FIRST.families["encoder"], damping=Damping(30, 0.1), settings=_STARTING),
         "encoder-decoder": _T5_STARTING,
         "decoder": replace(
             _DECODER,

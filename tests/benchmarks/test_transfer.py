@@ -3,7 +3,7 @@ import json
 from benchmarks.streams import Task
 from benchmarks.transfer import measure
 from benchmarks.transfer_streams import with_noise
-from benchmarks.transfer_tables import Run, gains
+from benchmarks.transfer_tables import Run, against_full, gains
 from qtuning.settings import Machine
 from tests.learners import tiny_pin
 from tests.tiny import tiny_task
@@ -24,6 +24,14 @@ def test_a_gain_compares_the_same_tasks_orders_and_split():
     ]
     assert gains(results, ["slots7"]).endswith("| model | slots7 | Defaults | 1 | 70.0 | 55.0 | +15.0 |")
     assert gains(results, ["slots7-returning"]).endswith("| 1 | 80.0 | 60.0 | +20.0 | +30.0 |")
+
+
+def test_a_variant_is_held_against_the_full_method_in_the_orders_that_all_have():
+    scores = {("default", 0): (0.5, 0.9), ("default", 1): (0.0, 0.0), ("queue", 0): (0.4, 0.6)}
+    results = [result("paper", variant, order, a=a, b=b) for (variant, order), (a, b) in scores.items()]
+    assert against_full(results, "paper").endswith(
+        "| The full method | 70.0 |  |\n| The queue alone | 50.0 | -20.0 ± 10.0 |"
+    )
 
 
 def test_a_shuffled_task_keeps_its_texts_and_only_later_tasks_are_scored():

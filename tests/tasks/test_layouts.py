@@ -151,7 +151,8 @@ def test_no_header_in_a_workbook_and_in_json_and_numbers_under_a_header(write, t
 def test_a_list_written_in_a_cell(write, cells):
     text = io.StringIO()
     csv.writer(text).writerows([("text", "label"), *zip("xyz", cells, strict=True)])
-    assert rows(write(text.getvalue())) == [("x", ["a", "b"]), ("y", ["a"]), ("z", [])]
+    assert rows(path := write(text.getvalue())) == [("x", ["a", "b"]), ("y", ["a"]), ("z", [])]
+    assert "none applies: 1." in warnings(path)
 
 
 @pytest.mark.parametrize("labels", [("[URGENT]", "[LOW]"), ("[0, 10]", "[10, 20]"), ("(a)", "(b)"), ("a/b", "a/c")])
@@ -186,9 +187,11 @@ def test_empty_lists_among_single_labels_are_named_as_ambiguous():
 
 
 def test_a_column_for_each_label(write):
-    one_each = write("id,text,a,b\n1,one,1,0\n2,two,0,1\n3,three,TRUE,\n4,four,0.0,1.0\n")
+    one_each = write("id,text,a,b\n1,one,1,0\n2,two,0,1\n3,three,TRUE,\n4,four,0.0,1e0\n")
     assert rows(one_each) == ROWS
     assert rows(one_each, label="a", skip_bad_rows=True)[:2] == [("one", "1"), ("two", "0")]
+    with pytest.raises(DataError, match="line 3: 'c' is neither 0 nor 1"):
+        rows(write("text,a,b,c\none,1,0,1\ntwo,0,1,#N/A\nthree,1,1,0\nfour,0,0,1\n"))
     late = write("text,a,b\n" + "x,1,1\n" * 1000 + "y,2,0\n")
     with pytest.raises(DataError, match="line 1002: 'a' is neither 0 nor 1"):
         rows(late)
@@ -228,6 +231,7 @@ def test_prodigy_gives_what_was_accepted(write):
     chosen += [{"text": "x", "accept": [], "answer": "ignore"}, {"text": "y", "accept": ["a"], "answer": "reject"}]
     assert rows(chosen) == ROWS
     assert "1 ignored, 1 rejected" in warnings(chosen)
+    assert rows([*chosen, {"text": "z", "accept": ["a"], "answer": "later"}]) == ROWS
 
 
 def test_conversations():

@@ -97,7 +97,7 @@ class ChosenStart(Inheritance):
         origin = Entry((), queue.origin or self.composer.own_parts())
         self.queue = replace(queue.without(heir.name) if heir.anew else queue, origin=origin.parts)
         others = [entry for entry in queue.entries if not (heir.anew and heir.name in entry.lineage)]
-        key = heir.readout.key(heir.pool)
+        key, self.rows = heir.readout.key(heir.pool), len(heir.pool)
         self.key, self.tuning = key if key is None else key.cpu(), tuning_for(backbone, heir.settings)
         if others and self.key is not None:  # A head needs so many rows for a trial that only one entry gets it.
             others = [nearest_line(others, self.key, heir.name)]
@@ -139,7 +139,7 @@ class ChosenStart(Inheritance):
         prompt = self.composer().to("cpu")
         parts = prompt.own_parts(self.length)
         if damping := self.tuning.damping:
-            parts = between(between(self.start, parts, damping.follow), self.origin, damping.fade)
+            parts = between(between(self.start, parts, damping.follow(self.rows)), self.origin, damping.fade)
         entry = Entry((self.name, *self.lineage)[:LINEAGE], parts, self.key)
         after = replace(self.queue, prefix=prompt.rows[: -self.length], entries=(*self.queue.entries, entry))
         return Legacy(after.to_bytes(), after.rows, self.composer.influences((self.name,)))

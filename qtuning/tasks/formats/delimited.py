@@ -74,6 +74,8 @@ def _with_quoting(file: TextFile, start: int, dialect: dict[str, Any]) -> dict[s
         return dialect
     lines = (line for line in islice(file.lines(), start, None) if line.strip())
     first = next(lines, "")
+    if all(map(_QUOTED.fullmatch, first.rstrip("\r\n").split("\t"))):
+        return dialect
     stray = broken = 0
     for line in (line for line in chain([first], lines) if '"' in line and '\\"' not in line):
         if line.count("\t") != first.count("\t"):

@@ -1,5 +1,6 @@
 """A column for each label, with 1 where a row has it and 0 where not."""
 
+from contextlib import suppress
 from typing import Any
 
 from qtuning.tasks.columns import ROW_IDS, fold, names_an_answer, options_for
@@ -8,8 +9,8 @@ from qtuning.tasks.report import some_of
 from qtuning.tasks.sheet import Fault, Sheet, spell
 
 _MARKS = {
-    **dict.fromkeys(("1", "1.0", "true", "yes", "x"), True),
-    **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
+    **dict.fromkeys(("1", "true", "yes", "x"), True),
+    **dict.fromkeys(("0", "false", "no", ""), False),
 }
 
 
@@ -20,12 +21,15 @@ def read_indicators(sheet: Sheet, options: ReadOptions) -> Sheet | None:
     if chosen.label or chosen.target or names_an_answer(sheet.columns):
         return None
     head, never = sheet.head(), ROW_IDS | {fold(name or "text") for name in (chosen.text, chosen.text_pair)}
-    cells = {name: {_cell(row, name) for row in head} for name in sheet.columns if fold(name) not in never}
-    marked = [name for name, found in cells.items() if found <= _MARKS.keys() and found != {""}]
+    cells = {
+        name: [cell for row in head if (cell := _cell(row, name))] for name in sheet.columns if fold(name) not in never
+    }
+    # One odd cell must be a bad row, and not cost the task a label.
+    marked = [name for name, found in cells.items() if 3 * sum(cell in _MARKS for cell in found) > 2 * len(found)]
     if len(marked) < 2:
         return None
     # A column with no mark among the first rows may have one later.
-    labels = [name for name, found in cells.items() if found <= _MARKS.keys()]
+    labels = [name for name, found in cells.items() if name in marked or not found]
 
     def convert(row: dict[str, Any]) -> dict[str, Any] | Fault:
         if odd := [name for name in marked if _cell(row, name) not in _MARKS]:
@@ -40,4 +44,7 @@ def read_indicators(sheet: Sheet, options: ReadOptions) -> Sheet | None:
 
 
 def _cell(row: dict[str, Any], column: str) -> str:
-    return spell(row.get(column)).strip().lower()
+    text = spell(row.get(column)).strip().lower()
+    with suppress(ValueError):
+        return f"{float(text):g}"
+    return text

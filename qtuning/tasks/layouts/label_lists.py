@@ -38,15 +38,20 @@ def with_label_lists(opened: Source, options: ReadOptions) -> Source:
     if parse is None:
         return replace(opened, notes=opened.notes + notes)
 
-    rows = ((row, column) for sheet, column in labelled for _, row in sheet.rows() if not isinstance(row, Fault))
-    sizes = Counter(min(2, len(found)) for row, column in rows if (found := parse(row.get(column))) is not None)
+    rows = ((sheet, row, column) for sheet, column in labelled for _, row in sheet.rows() if not isinstance(row, Fault))
+    sizes, blanks = Counter[int](), 0
+    for sheet, row, column in rows:
+        if (found := parse(row.get(column))) is not None:
+            sizes[min(2, len(found))] += 1
+        elif sheet.from_cells and not all(map(is_blank, row.values())):
+            blanks += 1
     appended = isinstance(options, Inherited) and options.appending
     # With no row of two labels, an empty list may as well be a row that nobody has labelled.
     meant = not (options.skip_bad_rows or appended) and all(is_blank(cell) or _is_list(cell) for cell in cells)
     several = known or bool(sizes[2] or (sizes[0] and meant))
-    if sizes[0] and several and not known:
+    if (sizes[0] or blanks) and several and not known:
         advice = "" if sizes[2] else " If they are not labelled yet, pass --skip-bad-rows."
-        notes += (f"Rows with an empty list teach that no label applies: {sizes[0]:,}.{advice}",)
+        notes += (f"Rows with no label teach that none applies: {sizes[0] + blanks:,}.{advice}",)
 
     def converted(sheet: Sheet) -> Sheet:
         if (column := columns.get(id(sheet))) is None:

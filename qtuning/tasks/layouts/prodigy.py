@@ -19,7 +19,8 @@ def read_prodigy(sheet: Sheet, options: ReadOptions) -> Sheet | None:
         or "answer" in (options.label, options.target)
     ):
         return None
-    if not all(spell(row.get("answer")) in ("accept", *_LEFT_OUT) for row in sheet.head()):
+    known = [_answer(row) in ("accept", *_LEFT_OUT) for row in sheet.head()]
+    if 2 * sum(known) <= len(known):
         return None
     source = "accept" if "accept" in sheet.columns else "label"
     column = source if options.label == source else "label"
@@ -27,7 +28,7 @@ def read_prodigy(sheet: Sheet, options: ReadOptions) -> Sheet | None:
     accepted: dict[str, list[Any]] = {}
     for _, row in sheet.rows():
         if row and not isinstance(row, Fault):
-            if (answer := spell(row.get("answer"))) != "accept":
+            if (answer := _answer(row)) != "accept":
                 left_out[_LEFT_OUT.get(answer, "unanswered")] += 1
             elif source == "label" and row.get("label") not in (labels := accepted.setdefault(_input(row), [])):
                 labels.append(row.get("label"))
@@ -38,7 +39,7 @@ def read_prodigy(sheet: Sheet, options: ReadOptions) -> Sheet | None:
         for number, row in sheet.rows():
             if isinstance(row, Fault):
                 yield number, row
-            elif row.get("answer") == "accept" and (key := _input(row)) not in merged:
+            elif _answer(row) == "accept" and (key := _input(row)) not in merged:
                 labels = accepted[key] if source == "label" else row.get(source)
                 merged.update([key] if source == "label" and len(accepted[key]) > 1 else ())
                 yield number, row | {column: labels}
@@ -47,6 +48,10 @@ def read_prodigy(sheet: Sheet, options: ReadOptions) -> Sheet | None:
     notes = (f"{sheet.name}: only accepted rows were read. Left out: {counts}.",) * bool(left_out)
     columns = [*(name for name in sheet.columns if name not in ("answer", "accept", "label")), column]
     return replace(sheet, rows=rows, columns=columns, schema=None, notes=sheet.notes + notes)
+
+
+def _answer(row: dict[str, Any]) -> str:
+    return spell(row.get("answer")).strip().lower()
 
 
 def _input(row: dict[str, Any]) -> str:

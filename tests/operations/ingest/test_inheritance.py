@@ -61,7 +61,7 @@ def test_on_an_encoder_the_nearest_line_is_tried_and_its_entries_are_damped(tmp_
     head = stream._workspace.head()
     queue = PromptQueue.from_bytes(head.objects.get(head.state.memory))
     trained = prompt(stream, "a").own_parts(2)["depth"]
-    torch.testing.assert_close(queue.entries[0].parts["depth"], 0.75 * 0.9 * trained)
+    torch.testing.assert_close(queue.entries[0].parts["depth"], 12 / (12 + 30) * 0.9 * trained)
     assert learned(stream, "a", rows(1)["train"][:1], append=True).tried[1].source == "a"
 
 
