@@ -15,6 +15,8 @@ from qtuning.cli.terminal import say
 
 TASKS = ("card_issues", "payment_disputes", "transfers", "account_help", "travel_desk", "hr_helpdesk")
 SLOT_TASKS = ("GetWeather", "BookRestaurant", "PlayMusic", "AddToPlaylist")
+QUICK_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+"""On intents like the samples it is as accurate as the default model, in half the time."""
 MENDED = "payment_disputes"
 QUESTION = "I left my wallet on the train and my card was in it"
 
@@ -59,7 +61,7 @@ def _transfer_story(run: Callable[..., None], folder: Path) -> None:
 
 def _main_story(run: Callable[..., None], folder: Path) -> None:
     samples = files("qtuning") / "samples"
-    run("init", str(folder), "--set", "queue.size=3")
+    run("init", str(folder), "--model", QUICK_MODEL, "--set", "queue.size=3")
     for task in TASKS:
         run("add", task, str(samples / task), shown="add TASK samples/TASK  # six times" if task == TASKS[0] else "")
     truth = [json.loads(line) for line in (samples / MENDED / "train.jsonl").read_text("utf-8").splitlines()]

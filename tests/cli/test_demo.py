@@ -1,9 +1,10 @@
 """The main job on real parts: the pretrained model, Prefect and DVC."""
 
 import re
+from importlib.resources import files
 
 from qtuning import Stream
-from tests.streams import cli
+from tests.streams import cli, drain
 
 
 def test_the_demo_learns_the_samples_and_forgets_nothing(tmp_path):
@@ -23,3 +24,14 @@ def test_the_demo_learns_the_samples_and_forgets_nothing(tmp_path):
     planted, mended = (stream.show(number).steps[0].edit.changes.corrected for number in (7, 8))
     compared = stream.diff(7, 8).compared["payment_disputes"]
     assert mended >= 0.7 * planted and compared.after > compared.before and " fixed" in run.out
+
+
+def test_the_default_model_learns_a_sample_and_is_unsure_of_another_domain(tmp_path):
+    stream = Stream.init(tmp_path, settings={"train.steps": 4})
+    stream.add("cards", str(files("qtuning") / "samples/card_issues"))
+    drain(stream)
+    scores = stream.show().steps[0].scores
+    assert scores.score > 0.9 and scores.unsure_share < 0.15 and scores.calibration_error < 0.1
+    answers = stream.predict("cards", ["My card has still not come", "The striker scored twice in the second half"])
+    assert [answer["unsure"] for answer in answers] == [False, True]
+    assert stream.config()["encoder.text_prefix"] == "query: "

@@ -14,7 +14,8 @@ def breaks(found, promised, path=""):
     """What was removed or changed. Additions pass."""
     if not (isinstance(found, dict) and isinstance(promised, dict)):
         return [] if found == promised else [f"{path} was {promised!r} and is {found!r}"]
-    gone = [f"{path}/{key} is gone" for key in promised if key not in found]
+    # A value that was null in one run is not promised to be. Its schema, under `python`, says what it may hold.
+    gone = [f"{path}/{key} is gone" for key in promised if key not in found and key != "is NoneType"]
     return gone + [
         one for key in promised if key in found for one in breaks(found[key], promised[key], f"{path}/{key}")
     ]

@@ -118,6 +118,7 @@ def test_a_text_past_the_models_positions_is_cut(run):
 
 def test_steps_lower_the_loss(run):
     task = {"table": tiny_task(6), "readout": {"leave_one_out": False}}  # That would lower another loss than this.
+    task |= {"recipe": 1} if run.backbone.pin.family == "encoder" else {}  # A later head rescales its logits after.
     before, after = (learn(run.backbone, **task, train={"steps": steps}) for steps in (0, 4))
     assert after.report.loss < before.report.loss
 

@@ -96,7 +96,7 @@ def test_rows_of_different_tasks_share_one_pass(generator, monkeypatch):
     rows = [(readouts[n], generator.prepare(random_prompt(generator, 2 + n)), Row([9])) for n in range(2)]
     passes, read = [], generator.network.read
     monkeypatch.setattr(generator.network, "read", lambda *args: passes.append(args) or read(*args))
-    assert [list(answer) for answer in generator.answer(rows)] == [["label", "probabilities"], ["output"]]
+    assert [list(answer) for answer in generator.answer(rows)] == [["label", "probabilities", "unsure"], ["output"]]
     assert len(passes) == 1
 
 
