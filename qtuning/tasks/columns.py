@@ -28,6 +28,8 @@ LABELS = _folded("""
     label labels label_text label_name gold_label class class_name class_label category intent sentiment topic
     emotion tag choice is_duplicate
 """)
+PLURAL_LABELS = _folded("tags categories intents topics classes emotions")
+"""They count only where no other name does."""
 TARGETS = _folded("target targets target_text output output_text completion response answer summary translation")
 PAIRS = (
     ("text", "textpair"),
@@ -112,16 +114,16 @@ def choose_roles(name: str, columns: Sequence[str], options: ReadOptions) -> Rol
         roles |= answer
     elif options.label is None and options.target is None:
         free = [column for column in columns if column not in roles.values()]
-        found = _among(free, {"label", "target"}) or _among(free, LABELS | TARGETS)
+        found = _among(free, {"label", "target"}) or _among(free, LABELS | TARGETS) or _among(free, PLURAL_LABELS)
         if column := _only(name, columns, found, "label or the target"):
-            roles["label" if fold(column) in LABELS else "target"] = column
+            roles["label" if fold(column) in LABELS | PLURAL_LABELS else "target"] = column
     if len(set(roles.values())) < len(roles):
         raise unclear(name, columns, "one column was chosen for two roles")
     return roles
 
 
 def names_an_answer(columns: Sequence[str]) -> bool:
-    return bool(_among(columns, LABELS | TARGETS))
+    return bool(_among(columns, LABELS | TARGETS | PLURAL_LABELS))
 
 
 def passed_over(columns: Sequence[str], roles: Roles) -> list[str]:

@@ -174,6 +174,12 @@ def test_a_list_of_marks_and_a_list_of_class_numbers():
     assert rows(table) == [("x", ["calm", "joy"]), ("y", ["fear"])]
 
 
+def test_a_plural_name_is_the_label_only_if_nothing_else_is():
+    table = [{"text": text, "tags": [label, "c"]} for text, label in ROWS]
+    assert rows(table)[0] == ("one", ["a", "c"])
+    assert rows([row | {"category": label} for row, (_, label) in zip(table, ROWS, strict=True)]) == ROWS
+
+
 def test_one_split_with_several_labels_decides_for_all():
     train = [{"text": text, "label": [label]} for text, label in ROWS]
     data = read_task({"train": train, "test": [{"text": "five", "label": ["a", "b"]}]})
