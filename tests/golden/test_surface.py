@@ -8,14 +8,17 @@ import pytest
 from tests.golden.surface import describe
 
 RECORDS = sorted((Path(__file__).parent / "surfaces").glob("*.json"))
+NOW_A_NAME = ".started_from/is NoneType"
+"""It was always a task's name or null. In the recorded run it was null, since no decoder had starts then."""
 
 
 def breaks(found, promised, path=""):
     """What was removed or changed. Additions pass."""
     if not (isinstance(found, dict) and isinstance(promised, dict)):
         return [] if found == promised else [f"{path} was {promised!r} and is {found!r}"]
-    # A value that was null in one run is not promised to be. Its schema, under `python`, says what it may hold.
-    gone = [f"{path}/{key} is gone" for key in promised if key not in found and key != "is NoneType"]
+    gone = [
+        f"{path}/{key} is gone" for key in promised if key not in found and not f"{path}/{key}".endswith(NOW_A_NAME)
+    ]
     return gone + [
         one for key in promised if key in found for one in breaks(found[key], promised[key], f"{path}/{key}")
     ]

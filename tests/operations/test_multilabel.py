@@ -130,6 +130,7 @@ def test_it_shares_a_stream_with_other_kinds_and_takes_pairs_and_validation_rows
     stream.add("t", DATA), stream.add("pairs", paired), stream.add("c", rows())
     assert [outcome.kind for outcome in drain(stream)] == ["learn"] * 3
     assert stream.review("pairs") and stream.evaluate().backward_transfer == 0
+    assert stream.forget("a").relearned == ["b", "t", "pairs", "c"] and "labels" in stream.predict("t", ["cat"])[0]
 
 
 def test_what_cannot_hold_several_labels_says_why(tmp_path, abc):
