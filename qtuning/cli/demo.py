@@ -84,10 +84,10 @@ def _main_story(run: Callable[..., None], folder: Path) -> None:
 
 
 def _mislabelled(rows: list[dict[str, str]]) -> list[dict[str, str]]:
-    """Two in five rows of one label, under another."""
-    first, second = sorted({row["label"] for row in rows})[:2]
-    own = [row | {"label": second} for row in rows if row["label"] == first]
-    return own[::5] + own[2::5]
+    """Every fifth row of each label, under the next label."""
+    labels = sorted({row["label"] for row in rows})
+    pairs = zip(labels, [*labels[1:], labels[0]], strict=True)
+    return [row | {"label": wrong} for own, wrong in pairs for row in [one for one in rows if one["label"] == own][::5]]
 
 
 def _mended(review: str, truth: list[dict[str, str]]) -> list[dict[str, str]]:

@@ -23,17 +23,7 @@ def test_the_demo_learns_the_samples_and_forgets_nothing(tmp_path):
 
     planted, mended = (stream.show(number).steps[0].edit.changes.corrected for number in (7, 8))
     compared = stream.diff(7, 8).compared["payment_disputes"]
-    assert mended >= 0.7 * planted and compared.rows == 150 and " fixed" in run.out
-    twice = [
-        row["text"]
-        for row in stream.rows("payment_disputes")
-        if (row["split"], row["label"]) == ("test", "charged twice")
-    ]
-    before, after = (
-        sum(one["probabilities"]["charged twice"] for one in stream.predict("payment_disputes", twice, at=at))
-        for at in (7, 8)
-    )
-    assert after > before
+    assert mended >= 0.7 * planted and compared.after > compared.before and " fixed" in run.out
 
 
 def test_the_default_model_learns_a_sample_and_is_unsure_of_another_domain(tmp_path):

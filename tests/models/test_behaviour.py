@@ -11,6 +11,7 @@ from qtuning.learning.memory import Memory
 from qtuning.learning.snapshot import Snapshot
 from qtuning.models.loader import load_backbone
 from qtuning.operations.ingest.trainer import untuned_score
+from qtuning.readouts.head.label_learner import LabelLearner
 from qtuning.settings import Machine
 from tests.learners import MODELS, learn, tiny_backbone, tiny_settings
 from tests.tiny import tiny_generation, tiny_task
@@ -116,9 +117,12 @@ def test_a_text_past_the_models_positions_is_cut(run):
     assert_close(answerer.answer(["cat dog " * 400]), answerer.answer(["cat dog " * 40_000]))
 
 
-def test_steps_lower_the_loss(run):
+def test_steps_lower_the_loss(run, monkeypatch):
     task = {"table": tiny_task(6), "readout": {"leave_one_out": False}}  # That would lower another loss than this.
-    task |= {"recipe": 1} if run.backbone.pin.family == "encoder" else {}  # A later head rescales its logits after.
+    # Each fit of a head rescales its logits, so the one that the updates train against is kept.
+    calibrate = LabelLearner.calibrate
+    monkeypatch.setattr(LabelLearner, "calibrate", lambda head, *given: head.standardised or calibrate(head, *given))
+    monkeypatch.setattr(LabelLearner, "finish", lambda *_: None)
     before, after = (learn(run.backbone, **task, train={"steps": steps}) for steps in (0, 4))
     assert after.report.loss < before.report.loss
 
