@@ -1,7 +1,8 @@
-"""Frozen embeddings and SetFit, for one label a row or several, on the same model and with its text prefix."""
+"""Frozen embeddings, LoRA and SetFit, for one label a row or several, on the same model and with its text prefix."""
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from qtuning.learning.protocols import Backbone
 from qtuning.operations.ingest.builders import updates_for
 from qtuning.records import Scores
 from qtuning.settings import Settings
+from qtuning.settings.keys import changed
 from qtuning.tasks.labels import labels_of
 
 INVERSE_PENALTIES = (3, 30, 300, 3000)
@@ -23,8 +25,14 @@ Scorer = Callable[[pa.Table], Scores]
 
 
 def learn_peer(name: str, backbone: Backbone, settings: Settings, train: pa.Table) -> Scorer:
-    """Both get a balanced logistic head, whose penalty is chosen in three folds of the training rows."""
-    embed = _frozen(backbone, settings) if name == "frozen" else _setfit(backbone, settings, train, name.split("@")[1])
+    """`name` is `frozen`, or `lora` or `setfit` with `@RATE` and perhaps `xN`, for N times our updates.
+
+    All get a balanced logistic head, whose penalty is chosen in three folds of the training rows.
+    """
+    peer, _, effort = name.partition("@")
+    rate, _, times = effort.partition("x")
+    updates = int(times or 1) * updates_for(backbone, settings, len(train))
+    embed = PEERS[peer](backbone, changed(settings, {"train.steps": updates}), train, float(rate or 0))
     features = embed(train)
 
     def crossed(inverse_penalty: float) -> float:
@@ -63,13 +71,15 @@ def _texts(table: pa.Table, settings: Settings) -> list[str]:
     return [settings.encoder.text_prefix + text for text in table["text"].to_pylist()]
 
 
-def _frozen(backbone: Backbone, settings: Settings) -> Embed:
-    embedder = Embedder(backbone, settings)
-    return lambda table: embedder.embed(embedder.encode(pa.table({"text": _texts(table, settings)})))
+def _adapted(adapter: str | None, backbone: Backbone, settings: Settings, train: pa.Table, rate: float) -> Embed:
+    embedder = Embedder(backbone, settings, adapter, rate)
+    if adapter:
+        embedder.tune(train)
+    return lambda table: embedder.embed(embedder.encode(table))
 
 
-def _setfit(backbone: Backbone, settings: Settings, train: pa.Table, rate: str) -> Embed:
-    """As many updates as ours, each of 16 pairs, so twice the texts."""
+def _setfit(backbone: Backbone, settings: Settings, train: pa.Table, rate: float) -> Embed:
+    """Each update is of 16 pairs, so of twice our texts."""
     import setfit
 
     labels, several = labels_of(train), "labels" in train.column_names
@@ -77,6 +87,7 @@ def _setfit(backbone: Backbone, settings: Settings, train: pa.Table, rate: str) 
     model = setfit.SetFitModel.from_pretrained(
         backbone.pin.id, device=str(backbone.device), multi_target_strategy=strategy
     )
+    model.model_body.max_seq_length = settings.train.max_tokens
     truths = train.column(train.num_columns - 1).to_pylist()
     numbers = [[int(label in own) for label in labels] if several else labels.index(own) for own in truths]
     with tempfile.TemporaryDirectory() as folder:
@@ -84,10 +95,13 @@ def _setfit(backbone: Backbone, settings: Settings, train: pa.Table, rate: str) 
             output_dir=folder,
             batch_size=settings.train.batch_size,
             max_steps=updates_for(backbone, settings, len(train)),
-            body_learning_rate=float(rate),
+            body_learning_rate=rate,
             save_strategy="no",
             report_to="none",
             show_progress_bar=False,
         )
         setfit.Trainer(model=model, args=arguments).train_embeddings(_texts(train, settings), numbers, args=arguments)
     return lambda table: model.model_body.encode(_texts(table, settings), normalize_embeddings=True)
+
+
+PEERS = {"frozen": partial(_adapted, None), "lora": partial(_adapted, "lora"), "setfit": _setfit}

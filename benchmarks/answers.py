@@ -32,7 +32,7 @@ class Run(NamedTuple):
     model: str
     task: str
     learner: str
-    """`default`, `frozen`, `setfit@RATE`, or settings as in `recipe=1,seed=2`."""
+    """`default`, `frozen`, `lora@RATE`, `setfit@RATE`, or settings as in `recipe=1,seed=2`."""
     split: str
 
 
@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="+", choices=TASKS)
     parser.add_argument("--models", nargs="+", default=[DEFAULT_MODEL])
     parser.add_argument(
-        "--learners", nargs="+", default=["default"], help="default, frozen, setfit@RATE or KEY=VALUE,..."
+        "--learners", nargs="+", default=["default"], help="default, frozen, lora@RATE, setfit@RATE or KEY=VALUE,..."
     )
     parser.add_argument("--split", choices=["test", "validation"], default="test")
     parser.add_argument("--device", default="auto")

@@ -39,7 +39,7 @@ RATES = {"peft-prompt": 0.01, "peft-prefix": 0.03, "lora": 0.003, "setfit": 2e-4
 
 @dataclass
 class Embedder:
-    """Logistic regression, C = 20, on the normalised mean of the last layer, with or without a PEFT adapter.
+    """Logistic regression on the normalised mean of the last layer, with or without a PEFT adapter.
 
     An adapter gets what our prompts get: as many steps, the same schedule, crops and precision, length-sorted
     batches for prediction, and a head that is fitted before the steps and after them.
@@ -61,13 +61,8 @@ class Embedder:
         self.limit = token_limit(pin, self.settings)
 
     def learn(self, task: Task) -> Learned:
-        rows, labels = self.encode(task.train), task.train["label"].to_pylist()
-        steps, paired = (
-            updates_for(self.backbone, self.settings, len(task.train)),
-            "text_pair" in task.train.column_names,
-        )
-        trained = self._tune(rows, labels, steps, paired) if self.adapter else 0
-        head = self._head(rows, labels)
+        trained = self.tune(task.train) if self.adapter else 0
+        head = self._head(self.encode(task.train), task.train["label"].to_pylist())
         numbers = trained + head.coef_.size + head.intercept_.size
 
         def scores(table: pa.Table):
@@ -78,6 +73,7 @@ class Embedder:
 
     def encode(self, table: pa.Table) -> list[dict[str, list[int]]]:
         columns = [table[name].to_pylist() for name in ("text", "text_pair") if name in table.column_names]
+        columns[0] = [self.settings.encoder.text_prefix + text for text in columns[0]]
         encoded = self.tokenizer(*columns, truncation=True, max_length=self.limit)
         if self.adapter and self.adapter.startswith("peft-"):
             encoded.pop("token_type_ids", None)  # PEFT's prompt methods ignore them, with a warning.
@@ -96,10 +92,14 @@ class Embedder:
         return normalize((states.float() * mask).sum(dim=1), dim=-1)
 
     def _head(self, rows: list[dict[str, list[int]]], labels: list[str]) -> LogisticRegression:
-        return LogisticRegression(C=20, max_iter=1000).fit(self.embed(rows), labels)
+        """Texts lie far closer together in some models than in others, so the penalty follows their spread."""
+        features = self.embed(rows)
+        return LogisticRegression(C=20 / max(features.var(axis=0).sum(), 1e-3), max_iter=1000).fit(features, labels)
 
-    def _tune(self, rows: list[dict[str, list[int]]], labels: list[str], steps: int, paired: bool) -> int:
+    def tune(self, train: pa.Table, progress: Callable[[int, int], None] | None = None) -> int:
         """Trains a new adapter in place of the last task's. Returns how many numbers it has."""
+        rows, labels, paired = self.encode(train), train["label"].to_pylist(), "text_pair" in train.column_names
+        steps = updates_for(self.backbone, self.settings, len(train))
         if isinstance(self.model, peft.PeftModel) and self.adapter == "lora":
             self.bare = self.model.unload()
         torch.manual_seed(self.settings.seed)
@@ -119,7 +119,9 @@ class Embedder:
         )
         batches = shuffled_rows(len(rows), self.settings.train.batch_size)
         self.model.train()
-        for _ in range(steps):
+        for step in range(steps):
+            if progress:
+                progress(step, steps)
             batch = next(batches)
             with training_precision(self.backbone.device):
                 pooled = self._pool([rows[row] if paired else _cropped(rows[row]) for row in batch])

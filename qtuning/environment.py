@@ -5,7 +5,8 @@ import sys
 
 
 def turn_telemetry_off() -> None:
-    """For Hugging Face and DVC, on `import qtuning`."""
+    """For Hugging Face, DVC and ONNX Runtime, on `import qtuning`."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     if "HF_HUB_DISABLE_TELEMETRY" not in os.environ:
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

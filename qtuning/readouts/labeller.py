@@ -22,18 +22,29 @@ from qtuning.models.attention.spans import Front, Tree
 from qtuning.models.generator import Generator
 from qtuning.models.tokens.frames import Framing, Row
 from qtuning.readouts.readout import score_labelled
+from qtuning.readouts.topics import Topics, fit_topics
 from qtuning.records import Answer, Scores
 from qtuning.settings.method import MethodSettings
-from qtuning.settings.recipes import Recipe
+from qtuning.settings.recipes import Recipe, TopicRules
 
 
 class Labeller(Readout):
     max_output = 0
+    rules: TopicRules | None
+    keep: float
+    """Only one that is made for training has these two."""
 
     def __init__(
-        self, generator: Generator, *, labels: Sequence[str], spellings: Sequence[Sequence[int]], max_tokens: int
+        self,
+        generator: Generator,
+        *,
+        labels: Sequence[str],
+        spellings: Sequence[Sequence[int]],
+        max_tokens: int,
+        **tensors: Tensor,
     ) -> None:
-        """`spellings` has each label's tokens. None is the start of another."""
+        """`spellings` has each label's tokens. None is the start of another. `tensors` are those of its `Topics`."""
+        self.topics = Topics.from_tensors(tensors, generator.device)
         self.generator = generator
         self.labels = tuple(labels)
         self.spellings = [tuple(spelling) for spelling in spellings]
@@ -73,7 +84,9 @@ class Labeller(Readout):
     def for_task(cls, generator: Generator, train: pa.Table, settings: MethodSettings, recipe: Recipe) -> Self:
         labels = sorted(train["label"].unique().to_pylist())
         spellings = spell_labels(generator.framing, labels, generator.framing.output_limit(settings))
-        return cls(generator, labels=labels, spellings=spellings, max_tokens=settings.train.max_tokens)
+        labeller = cls(generator, labels=labels, spellings=spellings, max_tokens=settings.train.max_tokens)
+        labeller.rules, labeller.keep = recipe.written_topics, settings.unsure.keep
+        return labeller
 
     def encode(self, table: pa.Table) -> list[Row]:
         rows = self.generator.framing.rows(table, self.max_tokens)
@@ -86,6 +99,17 @@ class Labeller(Readout):
     def question(self, row: Row, prompt_rows: int) -> list[int]:
         framing = self.generator.framing
         return framing.frame(row, framing.input_room(self.max_tokens, prompt_rows, self.height))
+
+    def finish(self, prompt: Prompt, examples: Sequence[Row], validation: Sequence[Row]) -> None:
+        """A text's topic is read from the state with which the model starts to write its label."""
+        if self.rules is None:
+            return
+        numbers = {spelling: number for number, spelling in enumerate(self.spellings)}
+        rows = examples[: max(self.rules.judged_rows, len(self.labels))]
+        states = self._first_states(prompt, [*rows, *validation])
+        groups = [[numbers[tuple(row.truth)]] for row in rows]
+        topics = fit_topics(states[: len(rows)], groups, states[len(rows) :], 1, self.keep, self.rules)
+        self.topics = Topics.from_tensors(topics.tensors(), self.generator.device)
 
     def loss(self, prompt: Prompt, examples: Sequence[Row], *, training: bool) -> Tensor:
         logits, truth, _ = self.choices(prompt, examples)
@@ -103,14 +127,24 @@ class Labeller(Readout):
         return list(self._by_label(states.unflatten(0, (len(examples), -1)))[:, None])
 
     def answer(self, states: Tensor, output: Sequence[int]) -> Answer:
-        return label_answer(self.labels, self._by_label(states).softmax(dim=-1).tolist())
+        unsure = self.topics.unsure(states[:1].float())[0] if self.topics else None
+        return label_answer(self.labels, self._by_label(states).softmax(dim=-1).tolist(), unsure)
 
     def score(self, prepared: Front, table: pa.Table) -> Scores:
         return score_labelled(self.generator, self, prepared, table)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         values = {"labels": self.labels, "spellings": self.spellings, "max_tokens": self.max_tokens}
-        return {"kind": "classification", **values}, {}
+        return {"kind": "classification", **values}, self.topics.tensors() if self.topics else {}
+
+    @torch.no_grad()
+    def _first_states(self, prompt: Prompt, examples: Sequence[Row]) -> Tensor:
+        front, inputs = self.generator.front(prompt), [self.question(row, len(prompt)) for row in examples]
+        states = torch.empty(len(inputs), self.generator.width)
+        for batch in self.generator.batches([front] * len(inputs), list(map(len, inputs))):
+            found = self.generator.states(front, [inputs[row] for row in batch], [Tree.chain()] * len(batch))
+            states[batch] = found.float().cpu()
+        return states
 
     def _states(self, prompt: Prompt, examples: Sequence[Row], targets: Sequence[Tree]) -> Tensor:
         inputs = [self.question(row, len(prompt)) for row in examples]

@@ -189,6 +189,8 @@ class Recipe:
     starting: Mapping[FamilyName, Tuning] = field(default_factory=dict)
     """Under `queue.use=start`, which a new stream takes if its family is here."""
     head: HeadRules = HeadRules()
+    written_topics: TopicRules | None = None
+    """With these, a generative model can tell when it is unsure of a label."""
     starts: StartRules = StartRules()
     additions: bool = True
     """What `auto` means for each of our additions that the model can have."""
@@ -243,6 +245,7 @@ _SECOND = replace(
     _FIRST,
     families={**_FIRST.families, "decoder": _DECODER},
     head=HeadRules(wordy_share=0.8, discriminant=DiscriminantRules(), most_weights=2**21),
+    written_topics=TopicRules(judged_rows=512),
     pool_rows_per_label=16,
     uneven=1.5,
     starts=StartRules(resumed=0.5),

@@ -11,7 +11,7 @@ from qtuning.readouts.head.calibration import fit_sharpness
 from qtuning.readouts.head.discriminant import Rows, fit_discriminant
 from qtuning.readouts.head.folds import Folds
 from qtuning.readouts.head.tag_ridge import TagRidge
-from qtuning.readouts.head.topics import fit_topics
+from qtuning.readouts.topics import fit_topics
 from qtuning.settings.recipes import DiscriminantRules, TagRules, TopicRules
 
 WIDTH, RULES = 300, DiscriminantRules()

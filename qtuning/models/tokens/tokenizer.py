@@ -1,12 +1,19 @@
 """Turns texts and text pairs into token ids, cut to a limit. Nothing here imports torch."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Encoding, Tokenizer, pre_tokenizers, processors
 
+from qtuning.errors import SettingError
 from qtuning.models.pins import model_file
 from qtuning.records import ModelPin
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 CHARACTERS_PER_TOKEN = 16
 """A text is cut to this many characters for each allowed token first, so that a huge one costs no more."""
@@ -16,18 +23,24 @@ class CuttingTokenizer:
     """Cuts the longer text of a pair first, so some of both stays. It never changes, so threads may share it."""
 
     def __init__(self, tokenizer: Tokenizer, limit: int, text_prefix: str = "") -> None:
-        self.lead = text_prefix + " " * (text_prefix[-1:].strip() != "")
         tokenizer.no_padding()
-        tokenizer.enable_truncation(limit, strategy="longest_first")
+        tokenizer.no_truncation()
         tokenizer.encode_special_tokens = True  # A "[SEP]" that a user typed is text.
+        if text_prefix.strip():
+            _lead_with(tokenizer, text_prefix.strip())
+            if tokenizer.num_special_tokens_to_add(True) + 2 > limit:
+                raise SettingError(f"encoder.text_prefix leaves a text none of its {limit} tokens. Shorten it.")
+        tokenizer.enable_truncation(limit, strategy="longest_first")
         self.tokenizer = tokenizer
         self.characters = limit * CHARACTERS_PER_TOKEN
 
     def encode(self, table: pa.Table) -> list[Encoding]:
         """Each row's `text`, and its `text_pair` if there is one, with the model's special tokens."""
-        columns = [[text[: self.characters] for text in column] for column in _text_columns(table)]
-        columns[0] = [self.lead + text for text in columns[0]]
-        return self.tokenizer.encode_batch(columns[0] if len(columns) == 1 else list(zip(*columns, strict=True)))
+        return self.encode_columns(_text_columns(table))
+
+    def encode_columns(self, columns: Sequence[Sequence[str]]) -> list[Encoding]:
+        cut = [[text[: self.characters] for text in column] for column in columns]
+        return self.tokenizer.encode_batch(cut[0] if len(cut) == 1 else list(zip(*cut, strict=True)))
 
     def count_cut(self, table: pa.Table) -> int:
         cut = 0
@@ -41,6 +54,33 @@ class CuttingTokenizer:
 @lru_cache(maxsize=8)
 def load_tokenizer(pin: ModelPin, limit: int, text_prefix: str = "") -> CuttingTokenizer:
     return CuttingTokenizer(Tokenizer.from_file(str(model_file(pin, "tokenizer.json"))), limit, text_prefix)
+
+
+def second_start(encoding: Encoding) -> int:
+    """Where the second text of a pair begins. One with no tokens is left with the closing one."""
+    owners = encoding.sequence_ids
+    return owners.index(1) if 1 in owners else len(owners) - 1
+
+
+def _lead_with(tokenizer: Tokenizer, words: str) -> None:
+    """Puts the words among the special tokens, so that they are never cut and an exported tokenizer adds them too."""
+    lead = tokenizer.encode(words, add_special_tokens=False).ids
+    frames, used = [], set(lead)
+    for probe in (tokenizer.encode("a"), tokenizer.encode("a", "a")):
+        pieces = []
+        for place, (token, segment, owner) in enumerate(
+            zip(probe.ids, probe.type_ids, probe.sequence_ids, strict=True)
+        ):
+            if owner is None:
+                used.add(token)
+                pieces.append(f"t{token}:{segment}")
+            elif owner not in probe.sequence_ids[:place]:
+                pieces += [f"t{word}:{segment}" for word in lead if owner == 0] + [f"${'AB'[owner]}:{segment}"]
+        frames.append(pieces)
+    named = [{"id": f"t{token}", "ids": [token], "tokens": [tokenizer.id_to_token(token)]} for token in sorted(used)]
+    tokenizer.post_processor = processors.TemplateProcessing(single=frames[0], pair=frames[1], special_tokens=named)
+    if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel):  # The space between the words and the text.
+        tokenizer.pre_tokenizer.add_prefix_space = True
 
 
 def _text_columns(table: pa.Table) -> list[list[str]]:

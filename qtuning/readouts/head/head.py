@@ -5,7 +5,6 @@ from typing import Any
 
 import pyarrow as pa
 import torch
-from tokenizers import Encoding
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
@@ -13,10 +12,10 @@ from qtuning.learning.metrics import Verdict, label_answer, score_labels
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Prepared, Readout
 from qtuning.models.encoder import Encoder, Text
-from qtuning.models.tokens.tokenizer import load_tokenizer
+from qtuning.models.tokens.tokenizer import load_tokenizer, second_start
 from qtuning.readouts.head.features import features_of, pooled_states
-from qtuning.readouts.head.topics import Topics
 from qtuning.readouts.readout import encoded_chunks
+from qtuning.readouts.topics import Topics
 from qtuning.records import Answer, Scores
 
 
@@ -42,7 +41,8 @@ class Head(Readout):
             "text_pair" in table.column_names,
         )
         return [
-            Text(encoding.ids, encoding.type_ids, truth, _second(encoding) if paired else 0) for encoding, truth in rows
+            Text(encoding.ids, encoding.type_ids, truth, second_start(encoding) if paired else 0)
+            for encoding, truth in rows
         ]
 
     def truths(self, table: pa.Table) -> list[Any]:
@@ -95,9 +95,3 @@ class Head(Readout):
 
     def _logits_for(self, prompt: Prompt, examples: Sequence[Text], training: bool) -> Tensor:
         return self.logits(self.encoder.pooled([prompt] * len(examples), examples))
-
-
-def _second(encoding: Encoding) -> int:
-    """A second text with no tokens is left with the closing one."""
-    owners = encoding.sequence_ids
-    return owners.index(1) if 1 in owners else len(owners) - 1

@@ -16,7 +16,7 @@ from qtuning.models.encoder import Encoder, Text
 from qtuning.models.tokens.limits import token_limit
 from qtuning.readouts.head.features import features_of, pooled_states, standardised
 from qtuning.readouts.head.head import Head
-from qtuning.readouts.head.topics import Topics, fit_topics
+from qtuning.readouts.topics import Topics, fit_topics
 from qtuning.settings.method import MethodSettings
 from qtuning.settings.recipes import HeadRules, Recipe
 from qtuning.tasks.kinds import kind_of
