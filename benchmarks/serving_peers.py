@@ -11,7 +11,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModel
 
-from qtuning.inference.answerer import Answerer, answer_mixed
+from qtuning.inference.answerer import Answerer
+from qtuning.inference.responder import answer_mixed
 from qtuning.learning.prompt import Prompt
 from qtuning.models.loader import load_frozen
 from qtuning.models.tokens.tokenizer import load_tokenizer

@@ -91,6 +91,8 @@ class TaskEvaluation(Scores, Breakdown):
     """On its own test rows, when it was learned."""
     alone_score: float | None = None
     """On the same rows, trained with no earlier task. Only where `transfer` was asked for."""
+    int8_score: float | None = None
+    """On the same rows, as this machine answers them. Only under `engine=onnx-int8`."""
 
 
 class Evaluation(Record):

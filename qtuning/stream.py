@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -201,11 +201,11 @@ class Stream:
         return outcomes
 
     def predict(
-        self, task: str, texts: Sequence[str], pairs: Sequence[str] | None = None, *, at: Rev | None = None
+        self, task: str, texts: Iterable[str], pairs: Iterable[str] | None = None, *, at: Rev | None = None
     ) -> list[Answer]:
         """For each text, `label` or `labels` with `probabilities` and `unsure`; or `output`."""
         revision = self._workspace.at(at)
-        return self._workspace.answerer(revision, revision.task(task).snapshot).answer(texts, pairs)
+        return self._workspace.responder(revision, revision.task(task).snapshot).answer(texts, pairs)
 
     def evaluate(
         self,
@@ -225,11 +225,11 @@ class Stream:
 
         return evaluate(self._workspace, self._workspace.at(at), task, rows, options, transfer, progress)
 
-    def export(self, task: str, folder: Location, *, at: Rev | None = None) -> Exported:
-        """Writes the task to a new folder, which `qtuning.Export` loads without the store."""
+    def export(self, task: str, folder: Location, *, at: Rev | None = None, format: str = "qtuning") -> Exported:
+        """Writes the task to a new folder, which `qtuning.Export` loads; with `format="onnx"`, ONNX Runtime does."""
         from qtuning.exports.folder import export
 
-        return export(self._workspace, self._workspace.at(at), task, Path(folder).expanduser())
+        return export(self._workspace, self._workspace.at(at), task, Path(folder).expanduser(), format)
 
     def report(self, path: Location = "report.html") -> Reported:
         """Writes one HTML file that needs no network."""

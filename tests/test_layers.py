@@ -38,6 +38,7 @@ ORDER = [
         "models",
     ],
     *["readouts", "inference", "workspace", "operations", "report", "serving", "exports", "flows", "stream", "cli"],
+    "sklearn",
     "__main__",
 ]
 """A package imports only those before it."""
@@ -88,7 +89,8 @@ def test_every_library_that_is_imported_is_declared():
     def plain(name):
         return name.lower().replace("_", "-").split("[")[0].split(">")[0]
 
-    declared, owners = set(map(plain, PROJECT["project"]["dependencies"])), packages_distributions()
+    needed = PROJECT["project"]["dependencies"] + PROJECT["project"]["optional-dependencies"]["sklearn"]
+    declared, owners = set(map(plain, needed)), packages_distributions()
     imported = {name.split(".")[0] for module in PATHS for name in imports(module)}
     libraries = imported - sys.stdlib_module_names - {"qtuning"}
     assert [name for name in libraries if declared.isdisjoint(map(plain, owners[name]))] == []

@@ -23,6 +23,7 @@ def serve(
     at: Annotated[str | None, typer.Option(metavar="REV", help="Stay at this revision, or follow this tag.")] = None,
     max_prompts: Annotated[int, typer.Option(min=1, help="Snapshots kept ready in memory.")] = 256,
     max_waiting: Annotated[int, typer.Option(min=1, help="Waiting rows at which requests get 429.")] = 2048,
+    max_waiting_tokens: Annotated[int, typer.Option(min=1, help="The same, in their tokens.")] = 131072,
     allow_anonymous: Annotated[bool, typer.Option("--allow-anonymous", help="Ask no one for a token.")] = False,
 ) -> None:
     """Answer every task over HTTP from one copy of the model, and follow the stream as it changes."""
@@ -39,10 +40,11 @@ def serve(
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         log.setLevel(logging.INFO)
         follower = Follower(workspace, at, max_prompts)
-        server = make_server(make_app(Service(follower, max_waiting), access))
+        server = make_server(make_app(Service(follower, max_waiting, max_waiting_tokens), access))
         gc.freeze()  # Else each full collection walks all of torch and transformers, and every request waits.
         # uvicorn finishes the requests under way, and then raises the signal again.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        log.info("Answering with %s.", follower.engine.name)
         say(f"Serving revision {follower.served.current.number} at {url_of(listener)}")
         server.run([listener])
 
@@ -51,11 +53,15 @@ def export(
     context: typer.Context,
     task: Task,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    format: Annotated[
+        str, typer.Option(metavar="qtuning|onnx", help="onnx is one graph, which needs only ONNX Runtime.")
+    ] = "qtuning",
     at: At = None,
     as_json: Json = False,
 ) -> None:
     """Write a task's snapshot, labels and model card to a folder that loads without the store."""
-    exported = open_stream(context).export(task, folder, at=at)
+    exported = open_stream(context).export(task, folder, at=at, format=format)
     end_if_json(as_json, exported)
     say(f"Exported {task} at revision {exported.revision} to {exported.folder}: {', '.join(exported.files)}.")
-    say(f"It is not a PEFT adapter. {exported.not_peft}" if exported.not_peft else "It is a PEFT adapter too.")
+    if format != "onnx":
+        say(f"It is not a PEFT adapter. {exported.not_peft}" if exported.not_peft else "It is a PEFT adapter too.")

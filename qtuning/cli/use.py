@@ -58,7 +58,7 @@ def predict(
     revision = workspace.at(at)  # Once, so that a long file is answered by one snapshot.
     snapshot = revision.task(task).snapshot
     batches = read_inputs(source, options)
-    write_answers(output, ((b, workspace.answerer(revision, snapshot).answer(b.texts, b.pairs)) for b in batches))
+    write_answers(output, ((b, workspace.responder(revision, snapshot).answer(b.texts, b.pairs)) for b in batches))
 
 
 @reads_rows()
@@ -83,7 +83,17 @@ def evaluate(
     if transfer:
         _print_gains(result)
         return
-    header = ("task", "score", "when learned", "measure", "macro-F1", "rows", "unsure", "score on the rest")
+    header: tuple[str, ...] = (
+        "task",
+        "score",
+        "when learned",
+        "measure",
+        "macro-F1",
+        "rows",
+        "unsure",
+        "score on the rest",
+    )
+    header += ("with int8",) * any(found.int8_score is not None for found in result.tasks.values())
     print_table(header, [_evaluated(name, scores) for name, scores in result.tasks.items()])
     if source is None:
         say(
@@ -98,7 +108,8 @@ def evaluate(
 
 def _evaluated(name: str, found: TaskEvaluation) -> tuple[object, ...]:
     scores = figure(found.score), figure(found.learned_score), found.metric, figure(found.metrics.get("macro_f1"))
-    return name, *scores, found.rows, figure(found.unsure_share, ".1%"), figure(found.sure_score)
+    int8 = [] if found.int8_score is None else [f"{found.int8_score:.3f} ({found.int8_score - found.score:+z.3f})"]
+    return name, *scores, found.rows, figure(found.unsure_share, ".1%"), figure(found.sure_score), *int8
 
 
 def _print_gains(result: Evaluation) -> None:

@@ -9,20 +9,72 @@ from qtuning.models.tokens.frames import ANSWER_MARKER
 from qtuning.results import Provenance
 from qtuning.tasks.kinds import KINDS
 
+_ONNX_LINES = """\
+import json
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+session = onnxruntime.InferenceSession("model.onnx")
+tokenizer = Tokenizer.from_file("tokenizer.json")
+with open("labels.json", encoding="utf-8") as file:
+    labels = json.load(file)
+
+texts = {texts}
+encoded = tokenizer.encode_batch(texts)
+fields = dict(input_ids="ids", attention_mask="attention_mask", token_type_ids="type_ids")
+feed = {{i.name: np.array([getattr(e, fields[i.name]) for e in encoded], np.int64) for i in session.get_inputs()}}
+found = dict(zip([output.name for output in session.get_outputs()], session.run(None, feed)))
+answers = {answers}
+print(answers{unsure})
+"""
+
 
 def model_card(manifest: Manifest, step: Provenance, labels: Sequence[str], paired: bool, not_peft: str | None) -> str:
+    example = '["a text"], ["its second text"]' if paired else '["a text"]'
+    usage = [
+        "This folder holds its prompt, not the model.",
+        f'```python\nimport qtuning\n\nqtuning.Export("path/to/this/folder").predict({example})\n```',
+    ]
+    peft = [f"This is not a PEFT adapter. {not_peft}"] if not_peft else _peft_usage(step, paired)
+    return _card(manifest, step, labels, "qtuning" if not_peft else "peft", usage, ["## PEFT", *peft])
+
+
+def onnx_card(manifest: Manifest, step: Provenance, labels: Sequence[str], paired: bool, tells_unsure: bool) -> str:
+    answers = "[labels[place] for place in found['probabilities'].argmax(axis=1)]"
+    if KINDS[step.kind].several:
+        answers = "[[labels[place] for place in row.nonzero()[0]] for row in found['chosen']]"
+    texts = [("a text", "its second text")] if paired else ["a text", "another text"]
+    code = _ONNX_LINES.format(texts=texts, answers=answers, unsure=", found['unsure']" * tells_unsure)
+    usage = [
+        "`model.onnx` holds the model, the prompt and the head. Run these lines in this folder, after",
+        "    pip install onnxruntime tokenizers numpy",
+        f"```python\n{code.replace(chr(39), chr(34))}```",
+        "The tokenizer cuts and pads texts, and adds any words that the model reads before them. "
+        "`probabilities` are in the order of `labels.json`."
+        + " `unsure` marks a text that is unlike the task's rows, or has no tokens."
+        * tells_unsure,
+    ]
+    return _card(manifest, step, labels, "onnx", usage, [])
+
+
+def _card(
+    manifest: Manifest, step: Provenance, labels: Sequence[str], library: str, usage: list[str], more: list[str]
+) -> str:
     model, scores = step.model, step.scores
-    front = {"library_name": "qtuning" if not_peft else "peft", "tags": ["q-tuning"]}
-    front |= {} if model.local else {"base_model": model.id}
+    front = {"library_name": library, "tags": ["q-tuning"]} | ({} if model.local else {"base_model": model.id})
     measures = [(name, f"{value:.4f}") for name, value in scores.metrics.items()]
     if step.untuned_score is not None:
         measures.append((f"{scores.metric} with no prompt", f"{step.untuned_score:.4f}"))
-    example = '["a text"], ["its second text"]' if paired else '["a text"]'
     parts = [
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items()), "---"]),
         f"# `{step.task}`",
-        f"A {step.kind} task that a frozen model learned by Q-Tuning. This folder holds its prompt, not the model.",
-        f'```python\nimport qtuning\n\nqtuning.Export("path/to/this/folder").predict({example})\n```',
+        f"A {step.kind} task that a frozen model learned by Q-Tuning.",
+        *usage,
         *(["## Labels", _block((str(number), label) for number, label in enumerate(labels))] if labels else []),
         "## Scores",
         f"On the task's {scores.rows} test rows, when it was learned.",
@@ -33,8 +85,7 @@ def model_card(manifest: Manifest, step: Provenance, labels: Sequence[str], pair
         _block(_lineage(manifest, step)),
         "## Settings",
         _block((key, json.dumps(value)) for key, value in step.settings.items()),
-        "## PEFT",
-        *([f"This is not a PEFT adapter. {not_peft}"] if not_peft else _peft_usage(step, paired)),
+        *more,
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -1,7 +1,7 @@
-"""Answers from an export. torch is imported when one is loaded."""
+"""Answers from an export."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
@@ -48,13 +48,13 @@ class Export:
                 raise ModelError(f"This export is pinned to {pin.id} on the Hub, not to a folder. Leave `model` out.")
             pin = pin.model_copy(update={"id": str(Path(model).expanduser().resolve())})
 
-        from qtuning.inference.engine import Engine
+        from qtuning.inference.engine import answering_engine
 
-        self._answerer = Engine(pin, manifest.settings, machine).load(manifest.snapshot, lambda: snapshot)
+        self._answerer = answering_engine(pin, manifest.settings, machine).load(manifest.snapshot, lambda: snapshot)
         self.task = manifest.task
         self.labels = self._answerer.labels
 
-    def predict(self, texts: Sequence[str], pairs: Sequence[str] | None = None) -> list[Answer]:
+    def predict(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Answer]:
         """As `Stream.predict` answers."""
         return self._answerer.answer(texts, pairs)
 

@@ -1,22 +1,31 @@
 """Writes one task to a folder."""
 
 import json
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from typing import cast
 
-from qtuning.errors import InputError
+from qtuning.errors import InputError, ModelError
 from qtuning.exports.adapter import adapter_files, obstacle
-from qtuning.exports.card import model_card
+from qtuning.exports.card import model_card, onnx_card
 from qtuning.exports.export import MANIFEST, SNAPSHOT, Manifest
+from qtuning.inference.onnx.support import OnnxError, require_supported
 from qtuning.learning.snapshot import Snapshot
+from qtuning.models.encoder import Encoder
 from qtuning.operations.audit.history import provenance
+from qtuning.readouts.head.head import Head
 from qtuning.results import Exported
+from qtuning.store.local import write_whole
+from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
 from qtuning.workspace.workspace import Workspace
 
 
-def export(workspace: Workspace, revision: Revision, task: str, folder: Path) -> Exported:
+def export(workspace: Workspace, revision: Revision, task: str, folder: Path, format: str) -> Exported:
+    if format not in ("qtuning", "onnx"):
+        raise InputError(f"There is no format {format!r}. Give qtuning or onnx.")
     learned, pin = revision.task(task), revision.state.model
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder, and an export overwrites nothing. Choose a new one.")
@@ -31,15 +40,35 @@ def export(workspace: Workspace, revision: Revision, task: str, folder: Path) ->
         settings=step.training.settings,
         snapshot=learned.snapshot.sha256,
     )
-    files = {
-        SNAPSHOT: data,
-        **({"labels.json": json.dumps(labels, indent=2, ensure_ascii=False).encode() + b"\n"} if labels else {}),
-        "README.md": model_card(manifest, provenance(learned.step, step), labels, snapshot.paired, not_peft).encode(),
-        **({} if not_peft else adapter_files(pin, snapshot, lambda: workspace.engine(revision).backbone)),
-        MANIFEST: manifest.model_dump_json(indent=2).encode() + b"\n",
-    }
+    facts = manifest, provenance(learned.step, step), labels, snapshot.paired
+    files = {"labels.json": json.dumps(labels, indent=2, ensure_ascii=False).encode() + b"\n"} if labels else {}
+    if format == "onnx":
+        files = _as_onnx(workspace, revision, learned.snapshot) | files
+        files["README.md"] = onnx_card(*facts, "topic_floor" in snapshot.readout_tensors).encode()
+    else:
+        files = {
+            SNAPSHOT: data,
+            **files,
+            "README.md": model_card(*facts, not_peft).encode(),
+            **({} if not_peft else adapter_files(pin, snapshot, lambda: workspace.engine(revision).backbone)),
+            MANIFEST: manifest.model_dump_json(indent=2).encode() + b"\n",
+        }
     _write_all(folder, files)
     return Exported(task=task, revision=revision.number, folder=str(folder), files=list(files), not_peft=not_peft)
+
+
+def _as_onnx(workspace: Workspace, revision: Revision, snapshot: Ref) -> dict[str, bytes]:
+    from qtuning.exports.onnx_files import onnx_files
+    from qtuning.inference.onnx.shared_graph import write_graph
+
+    try:
+        require_supported(revision.state.model, revision.state.settings)
+        answerer = workspace.answerer(revision, snapshot)
+        with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch:  # This holds the same layers to torch.
+            write_graph(cast(Encoder, answerer.backbone), False, Path(scratch))
+        return onnx_files(cast(Head, answerer.readout), answerer.prepared, answerer.paired)
+    except OnnxError as error:
+        raise ModelError(f"This task cannot be exported as ONNX: {error}. Leave out --format.") from error
 
 
 def _write_all(folder: Path, files: dict[str, bytes]) -> None:
@@ -48,5 +77,5 @@ def _write_all(folder: Path, files: dict[str, bytes]) -> None:
     with ExitStack() as undo:
         for name, data in files.items():
             undo.callback((folder / name).unlink, missing_ok=True)
-            (folder / name).write_bytes(data)
+            write_whole(folder / name, data)
         undo.pop_all()

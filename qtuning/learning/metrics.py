@@ -26,6 +26,12 @@ def label_answer(labels: Sequence[str], probabilities: Sequence[float], unsure: 
     return {"label": max(by_label, key=by_label.__getitem__), "probabilities": by_label, "unsure": unsure}
 
 
+def labels_answer(labels: Sequence[str], probabilities: Sequence[float], unsure: bool | None, least: float) -> Answer:
+    by_label = dict(zip(labels, probabilities, strict=True))
+    given = [label for label, share in by_label.items() if share >= least]
+    return {"labels": given, "probabilities": by_label, "unsure": unsure}
+
+
 def prediction(answer: Answer) -> Truth:
     return answer["labels"] if "labels" in answer else answer.get("label", answer.get("output", ""))
 

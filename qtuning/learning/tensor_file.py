@@ -6,9 +6,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from qtuning.errors import NewerFormatError
-
-FORMAT = 1
+from qtuning.learning.header import FORMAT, stored_values
 
 
 def pack(tensors: dict[str, Tensor], values: dict[str, Any]) -> bytes:
@@ -18,9 +16,6 @@ def pack(tensors: dict[str, Tensor], values: dict[str, Any]) -> bytes:
 
 
 def unpack(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    values = json.loads(header["__metadata__"]["qtuning"])
-    if (found := values.pop("format")) > FORMAT:
-        raise NewerFormatError(f"These prompts have format {found}, and this release reads {FORMAT}. Upgrade qtuning.")
+    values = stored_values(data)
     # A fresh copy is aligned in memory as a computed tensor is, so that kernels round the same way.
     return {name: tensor.clone() for name, tensor in safetensors.torch.load(data).items()}, values

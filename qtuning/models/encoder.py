@@ -15,11 +15,10 @@ from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Prepared
 from qtuning.models.attention import hooks
 from qtuning.models.attention.packed import Distances, Grid, JointPlan, PromptPlan, SharedPlan, TextByTextPlan
+from qtuning.models.families import DIFFERENCE_WEIGHT
 from qtuning.models.tokens.limits import first_position, length_sorted_batches
 from qtuning.records import Answer, ModelPin
 
-DIFFERENCE_WEIGHT = 2.0
-"""Stored heads were fitted to it, so no recipe can change it."""
 _POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "cls": lambda tokens: tokens[0],
     "max": lambda tokens: tokens.amax(dim=0),
@@ -57,7 +56,8 @@ class Encoder:
         self.heads = model.config.num_attention_heads
         self.first_position = first_position(model.config.to_dict())
         self.has_types = getattr(model.config, "type_vocab_size", 0) > 1
-        hooks.install(self.stack())
+        self.blocks: Sequence[Any] = self.stack()
+        hooks.install(self.blocks)
         if hasattr(model, "pooler"):
             model.pooler = None
 

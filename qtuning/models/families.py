@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from qtuning.records import FamilyName
 
+DIFFERENCE_WEIGHT = 2.0
+"""Of how a pair's texts differ, in an encoder's pooled states. Stored heads were fitted to it, so it never changes."""
+
 
 @dataclass(frozen=True)
 class Family:

@@ -96,6 +96,9 @@ class Labeller(Readout):
         labels = table["label"].to_pylist()
         return [row._replace(truth=spellings.get(label, ())) for row, label in zip(rows, labels, strict=True)]
 
+    def tokens(self, example: Row) -> int:
+        return len(self.question(example, 0)) + len(self.tree.ids)
+
     def question(self, row: Row, prompt_rows: int) -> list[int]:
         framing = self.generator.framing
         return framing.frame(row, framing.input_room(self.max_tokens, prompt_rows, self.height))

@@ -76,6 +76,9 @@ class Writer(Readout):
     def question(self, row: Any, prompt_rows: int) -> list[int]:
         return self.framing.frame(row, self._room(prompt_rows))
 
+    def tokens(self, example: Any) -> int:
+        return len(self.question(example, 0)) + self.max_output
+
     def lesson(self, row: Any, prompt_rows: int) -> Lesson:
         return Lesson(self.question(row, prompt_rows), row.truth)
 

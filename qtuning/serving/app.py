@@ -1,7 +1,8 @@
 """The routes, and the status code of each error."""
 
+import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from importlib.resources import files
@@ -26,7 +27,7 @@ _REFUSALS = {
     413: f"The body has more than {BODY_BYTES} bytes or {BODY_ITEMS} items.",
     422: "The body is not as described, or a text_pair does not fit its task.",
     429: "The waiting line is full.",
-    503: "The request needs something from the store, which cannot give it.",
+    503: "The request needs something from the store, which cannot give it, or the server is stopping.",
 }
 _PREDICT: dict[str, Any] = {
     "response_model": Answers,
@@ -45,6 +46,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with service.running():
             yield
+            await asyncio.sleep(0.1)  # Requests that were cut off send their answers before the model is waited for.
 
     async def admit(request: Request, bearer: Bearer) -> None:
         if not access.accepts_token(bearer.credentials if bearer else ""):
@@ -61,13 +63,16 @@ def make_app(service: Service, access: Access) -> FastAPI:
         """Answers the items in order, all from one revision."""
         started, status = time.perf_counter(), 500
         try:
-            response = JSONResponse(await _answer(service, await _read_question(request)))
+            response = JSONResponse(await _while_wanted(request, _answer(service, await _read_question(request))))
             status = response.status_code
             metrics.seconds.observe(time.perf_counter() - started)
             return response
         except HTTPException as refusal:
             status = refusal.status_code
             raise
+        except asyncio.CancelledError:  # Only a server whose time for stopping has run out does this.
+            status = 503
+            return JSONResponse({"detail": "The server is stopping. Ask again."}, status, {"Retry-After": "1"})
         finally:
             metrics.requests.labels(status).inc()
 
@@ -125,6 +130,19 @@ async def _read_question(request: Request) -> Question:
         raise HTTPException(422, f"{'.'.join(map(str, first['loc']))[:200] or 'body'}: {first['msg']}.") from error
 
 
+async def _while_wanted(request: Request, work: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
+    """Once the body has been read, the only message left to come is that the client has gone."""
+    answer, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise HTTPException(499, "The client left before its answer was ready.")
+        return answer.result()
+    finally:
+        answer.cancel()
+        gone.cancel()
+
+
 async def _answer(service: Service, question: Question) -> dict[str, Any]:
     try:
         return await service.answer(question)
@@ -134,4 +152,6 @@ async def _answer(service: Service, question: Question) -> dict[str, Any]:
         raise HTTPException(404 if isinstance(error, NotFoundError) else 422, str(error)) from error
     except StoreError as error:
         log.warning("%s", error)  # It names the store, which is no business of a client's.
-        raise HTTPException(503, f"{_REFUSALS[503]} The server's log says why.", {"Retry-After": "5"}) from error
+        raise HTTPException(
+            503, "The store cannot give what this needs. The server's log says why.", {"Retry-After": "5"}
+        ) from error

@@ -10,9 +10,9 @@ from typing import Literal
 from cachetools import LRUCache
 
 from qtuning.errors import DamagedStoreError, NotFoundError, QTuningError
-from qtuning.inference.answerer import Answerer
-from qtuning.inference.engine import Engine
-from qtuning.learning.snapshot import Snapshot
+from qtuning.inference.engine import answering_engine
+from qtuning.inference.responder import Responder
+from qtuning.learning.header import Header
 from qtuning.serving.bodies import Health, ServedTask
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
@@ -63,7 +63,8 @@ class Follower:
         self._failure: Literal["unavailable", "damaged"] | None = None
         head = Loaded(workspace.head())
         current = self._resolve(head, at)
-        self.engine = Engine(head.revision.state.model, head.revision.state.settings, workspace.machine, capacity)
+        state = head.revision.state
+        self.engine = answering_engine(state.model, state.settings, workspace.machine, capacity)
         self.served = Served(head, current, self._make_ready(current, {}))
         self._checked = time.monotonic()
 
@@ -101,7 +102,7 @@ class Follower:
         except NotFoundError:
             return self._resolve(Loaded(self.workspace.head()), name)
 
-    def answerer(self, snapshot: Ref) -> Answerer:
+    def answerer(self, snapshot: Ref) -> Responder:
         return self.engine.load(snapshot.sha256, partial(self.workspace.store.objects.get, snapshot))
 
     def _advance(self) -> None:
@@ -142,7 +143,7 @@ class Follower:
 
     def _describe(self, task: Learned) -> ServedTask:
         objects = self.workspace.store.objects
-        snapshot = Snapshot.from_bytes(objects.get(task.snapshot))
+        snapshot = Header.read(objects.get(task.snapshot))
         return ServedTask(
             name=task.task,
             kind=snapshot.kind,

@@ -8,7 +8,7 @@ from qtuning.serving.follower import Follower
 
 
 class Metrics:
-    def __init__(self, follower: Follower, waiting: Callable[[], int]) -> None:
+    def __init__(self, follower: Follower, waiting: Callable[[], int], tokens: Callable[[], int]) -> None:
         self.registry = own = CollectorRegistry()
         ProcessCollector(registry=own)
         self.requests = Counter("qtuning_requests", "Requests to /v1/predict.", ["status"], registry=own)
@@ -19,6 +19,7 @@ class Metrics:
         )
         gauges: list[tuple[str, str, Callable[[], float]]] = [
             ("waiting_rows", "Rows of the requests that are being answered.", waiting),
+            ("waiting_tokens", "Their tokens.", tokens),
             ("cached_prompts", "Snapshots that are ready on the backbone.", lambda: len(follower.engine.ready)),
             ("revision", "The revision that answers by default.", lambda: follower.served.current.number),
             ("store_ok", "1 while the store answers and is intact.", lambda: follower.health().store == "ok"),

@@ -8,12 +8,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from qtuning.errors import InputError, QTuningError
-from qtuning.inference.answerer import Answerer
-from qtuning.inference.batcher import BATCH_ROWS, Batcher
+from qtuning.inference.batcher import Batcher
+from qtuning.inference.responder import Responder, questions_for
 from qtuning.serving.bodies import Item, Question
 from qtuning.serving.follower import Follower
 from qtuning.serving.metrics import Metrics
 from qtuning.store.objects import Ref
+
+BRIEF_CHARACTERS = 2000
+"""So few are tokenised on the event loop: a thread would cost more."""
 
 
 class BusyError(QTuningError):
@@ -21,17 +24,17 @@ class BusyError(QTuningError):
 
 
 class Service:
-    def __init__(self, follower: Follower, max_waiting: int) -> None:
+    def __init__(self, follower: Follower, max_rows: int, max_tokens: int) -> None:
         self.follower = follower
-        self.max_waiting = max_waiting
-        self.waiting = 0
-        """The rows of all requests that are being answered."""
-        self.metrics = Metrics(follower, lambda: self.waiting)
-        self.batcher = Batcher(self.metrics.batches.observe)
+        self.max_rows, self.max_tokens = max_rows, max_tokens
+        self.waiting = self.waiting_tokens = 0
+        """The rows and the tokens of all requests that are being answered."""
+        self.metrics = Metrics(follower, lambda: self.waiting, lambda: self.waiting_tokens)
+        self.batcher = Batcher(follower.engine.pass_tokens, self.metrics.batches.observe)
 
     @property
     def has_room(self) -> bool:
-        return self.waiting < self.max_waiting
+        return self.waiting < self.max_rows and self.waiting_tokens < self.max_tokens
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -50,8 +53,7 @@ class Service:
 
     async def answer(self, question: Question) -> dict[str, Any]:
         """While there is any room, a request of any size gets in, so a large one is never shut out for good."""
-        if not self.has_room:
-            raise BusyError(f"{self.waiting} rows are waiting already. Try again in a moment.")
+        self._require_room(self.has_room)
         self.waiting += len(question.items)
         try:
             return await self._answer(question)
@@ -64,17 +66,26 @@ class Service:
             revision = await asyncio.to_thread(self.follower.revision, str(question.revision))
         counts = Counter(item.task for item in items)
         snapshots = {task: revision.snapshot(task) for task in counts}
-        results = []
-        # A long request goes to the back of the line after each part, so that short ones get their turn.
-        for start in range(0, len(items), BATCH_ROWS):
-            part = enumerate(items[start : start + BATCH_ROWS], start)
-            rows = [(await self._answerer(snapshots[i.task], i, place), i.text, i.text_pair) for place, i in part]
-            results += await asyncio.wrap_future(self.batcher.submit(rows))
+        rows = [
+            (await self._answerer(snapshots[i.task], i, place), i.text, i.text_pair) for place, i in enumerate(items)
+        ]
+        brief = sum(len(item.text) + len(item.text_pair or "") + 20 for item in items) < BRIEF_CHARACTERS
+        questions = questions_for(rows) if brief else await asyncio.to_thread(questions_for, rows)
+        self._require_room(self.waiting_tokens < self.max_tokens)  # Others may have been counted meanwhile.
+        self.waiting_tokens += (tokens := sum(one.tokens for one in questions))
+        try:
+            results = await asyncio.wrap_future(self.batcher.submit(questions))
+        finally:
+            self.waiting_tokens -= tokens
         for task, count in counts.items():
             self.metrics.rows.labels(task).inc(count)
         return {"revision": revision.number, "results": results}
 
-    async def _answerer(self, snapshot: Ref, item: Item, place: int) -> Answerer:
+    def _require_room(self, has_room: bool) -> None:
+        if not has_room:
+            raise BusyError(f"{self.waiting} rows of {self.waiting_tokens} tokens are waiting. Try again in a moment.")
+
+    async def _answerer(self, snapshot: Ref, item: Item, place: int) -> Responder:
         follower = self.follower
         answerer = follower.engine.find(snapshot.sha256) or await asyncio.to_thread(follower.answerer, snapshot)
         try:

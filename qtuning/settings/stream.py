@@ -40,8 +40,13 @@ class Machine(Record):
         Scope.MACHINE,
         Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto` takes CUDA where there is one."),
     ] = "auto"
+    engine: Annotated[
+        Literal["auto", "torch", "onnx", "onnx-int8"],
+        Scope.MACHINE,
+        Field(description="What answers. `auto` takes ONNX Runtime for an encoder on a CPU."),
+    ] = "auto"
     threads: Annotated[
-        Annotated[int, Field(ge=1)] | Literal["auto"], Scope.MACHINE, Field(description="CPU threads for torch.")
+        Annotated[int, Field(ge=1)] | Literal["auto"], Scope.MACHINE, Field(description="CPU threads for the model.")
     ] = "auto"
     checkpointing: Annotated[
         bool, Scope.MACHINE, Field(description="Recompute each layer in the backward pass, to save memory.")

@@ -24,6 +24,7 @@ from qtuning.workspace.head_guard import HeadGuard
 if TYPE_CHECKING:
     from qtuning.inference.answerer import Answerer
     from qtuning.inference.engine import Engine
+    from qtuning.inference.responder import Responder
 
 
 class Workspace:
@@ -35,8 +36,9 @@ class Workspace:
         self.private = self.root / ".qtuning"
         self.store = Store(open_backend(location, self.root), self.private / "cache")
         self.guard = HeadGuard(self.store, self.private / "head")
-        self._engine: Engine | None = None
-        self._loading = threading.Lock()
+        self._engine: Engine[Answerer] | None = None
+        self._answering: Engine[Responder] | None = None
+        self._loading = threading.RLock()
 
     @classmethod
     def open(cls, folder: Path) -> Workspace:
@@ -45,7 +47,7 @@ class Workspace:
 
     def save(self, machine: Machine) -> None:
         write_workspace_config(self.root, self.location, machine)
-        self.machine, self._engine = machine, None
+        self.machine, self._engine, self._answering = machine, None, None
 
     def head(self) -> Revision:
         return self.guard.head()
@@ -55,16 +57,30 @@ class Workspace:
         head = self.head()
         return head if revision is None else self.store.revision(head.number_of(revision))
 
-    def engine(self, revision: Revision) -> Engine:
+    def engine(self, revision: Revision) -> Engine[Answerer]:
         """Loaded once: the model and the settings that it reads are the same at every revision."""
-        from qtuning.inference.engine import Engine
+        from qtuning.inference.engine import torch_engine
 
         with self._loading:
-            self._engine = self._engine or Engine(revision.state.model, revision.state.settings, self.machine)
+            self._engine = self._engine or torch_engine(revision.state.model, revision.state.settings, self.machine)
             return self._engine
 
     def answerer(self, revision: Revision, snapshot: Ref) -> Answerer:
         return self.engine(revision).load(snapshot.sha256, partial(self.store.objects.get, snapshot))
+
+    def answering(self, revision: Revision) -> Engine[Responder]:
+        """The engine that this machine answers with. Scores are always torch's."""
+        from qtuning.inference.engine import answering_engine
+
+        state, in_torch = revision.state, partial(self.engine, revision)
+        with self._loading:
+            self._answering = self._answering or answering_engine(
+                state.model, state.settings, self.machine, in_torch=in_torch
+            )
+            return self._answering
+
+    def responder(self, revision: Revision, snapshot: Ref) -> Responder:
+        return self.answering(revision).load(snapshot.sha256, partial(self.store.objects.get, snapshot))
 
     def update_view(self) -> None:
         """Brings the DVC view up to the head."""

@@ -22,7 +22,7 @@ def random_snapshot(backbone, depth=False, gates=False):
         torch.full((backbone.layers, backbone.heads, 4), -2.0) if gates else None,
         torch.randn(backbone.layers, 4, backbone.width) if depth else None,
     )
-    return Snapshot("generation", False, backbone.pin.commit, backbone.attention, prompt, {}, {})
+    return Snapshot("generation", False, backbone.pin.commit, backbone.attention, {}, prompt, {})
 
 
 def difference(backbone, snapshot, folder):

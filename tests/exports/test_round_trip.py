@@ -100,7 +100,7 @@ def test_a_full_disk_leaves_the_folder_ready_for_another_try(workspace, tmp_path
 
     def fill_up(path, data):
         write(path, data[:10])
-        if path.name == "README.md":
+        if b"## Lineage" in data:
             raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from qtuning.inference.answerer import Answerer, answer_mixed
+from qtuning.inference.answerer import Answerer
+from qtuning.inference.responder import answer_mixed
 from qtuning.learning.loop import training_precision
 from tests.learners import MODELS, learn, learn_stream, tiny_backbone
 from tests.tiny import tiny_task

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from qtuning.inference.answerer import Answerer, answer_mixed
+from qtuning.inference.answerer import Answerer
+from qtuning.inference.responder import answer_mixed
 from qtuning.learning.memory import Memory
 from qtuning.learning.snapshot import Snapshot
 from qtuning.models.loader import load_backbone

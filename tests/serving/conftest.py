@@ -42,6 +42,7 @@ def stream(original, tmp_path):
 class Running:
     http: httpx.Client
     service: Service
+    uvicorn: object
 
     def predict(self, *items, **fields):
         """Each item is a task and a text, and perhaps a second text."""
@@ -59,10 +60,10 @@ class Running:
 def serve(stream, tmp_path, monkeypatch):
     """Starts a real server on loopback, in a workspace of its own. It polls when told to, unless given `poll`."""
 
-    def start(*, at=None, access=None, max_prompts=8, max_waiting=2048, poll=3600, store=None):
+    def start(*, at=None, access=None, max_prompts=8, max_waiting=2048, max_tokens=10**6, poll=3600, store=None):
         monkeypatch.setattr(follower_module, "POLL_SECONDS", poll)
         Stream.clone(store or stream.status().store, tmp_path / "server")
-        service = Service(Follower(Workspace.open(tmp_path / "server"), at, max_prompts), max_waiting)
+        service = Service(Follower(Workspace.open(tmp_path / "server"), at, max_prompts), max_waiting, max_tokens)
         server = make_server(make_app(service, access or Access()))
         listener = cleanup.enter_context(listen("127.0.0.1", 0))
         thread = threading.Thread(target=server.run, args=([listener],))
@@ -71,7 +72,7 @@ def serve(stream, tmp_path, monkeypatch):
         cleanup.callback(setattr, server, "should_exit", True)
         http = cleanup.enter_context(httpx.Client(base_url=url_of(listener), timeout=30, trust_env=False))
         http.get("/readyz").raise_for_status()
-        return Running(http, service)
+        return Running(http, service, server)
 
     with contextlib.ExitStack() as cleanup:
         yield start

@@ -3,9 +3,11 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from qtuning.inference import batcher
+from qtuning.serving import service
 from qtuning.serving.access import Access
 from qtuning.serving.bodies import BODY_BYTES, BODY_ITEMS
 from tests.streams import cli
@@ -18,30 +20,41 @@ def close_to(answer):
     return answer | {"probabilities": pytest.approx(answer["probabilities"], abs=1e-5)}
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
 class HeldModel:
     """Holds the model's passes until `release`, and records the texts of each."""
 
     def __init__(self, monkeypatch):
-        self.passes, self.released, real = [], threading.Event(), batcher.answer_mixed
+        self.passes, self.released, real = [], threading.Event(), batcher.answer_questions
+        texts, tokenise = {}, service.questions_for
+
+        def questions_for(rows):
+            questions = tokenise(rows)
+            texts.update((id(question), row[1]) for question, row in zip(questions, rows, strict=True))
+            return questions
 
         def answer(rows):
-            self.passes.append([text for _, text, _ in rows])
+            self.passes.append([texts[id(question)] for question in rows])
             assert self.released.wait(30)
             if "fail" in self.passes[-1]:
                 raise MemoryError
             return real(rows)
 
-        monkeypatch.setattr(batcher, "answer_mixed", answer)
+        monkeypatch.setattr(service, "questions_for", questions_for)
+        monkeypatch.setattr(batcher, "answer_questions", answer)
 
     def line_up(self, pool, server, requests):
         """The first request is in its pass, and the others wait behind it in this order."""
         replies = []
         for items in requests:
             replies.append(pool.submit(server.predict, *items))
-            deadline = time.monotonic() + 30
-            while not self.passes or server.service.batcher._line.qsize() < len(replies) - 1:
-                assert time.monotonic() < deadline
-                time.sleep(0.005)
+            wait_until(lambda: self.passes and len(server.service.batcher._line) == len(replies))
         return replies
 
     def release(self, replies):
@@ -62,7 +75,8 @@ def test_answers_are_the_command_line_s_in_order(serve, stream, tmp_path):
 
 def test_concurrent_requests_for_different_tasks_share_one_forward_pass(serve, stream, monkeypatch):
     server, model, forwards = serve(), HeldModel(monkeypatch), []
-    server.service.follower.engine.backbone.model.register_forward_hook(lambda *_: forwards.append(1))
+    session = server.service.follower.engine.backbone.session
+    monkeypatch.setattr(session, "pooled", lambda *given, real=session.pooled: forwards.append(1) or real(*given))
     items = [("a", "one"), ("b", "cat"), ("a", "red"), ("b", "five")]
     with ThreadPoolExecutor(4) as pool:
         replies = model.release(model.line_up(pool, server, [[item] for item in items]))
@@ -71,11 +85,45 @@ def test_concurrent_requests_for_different_tasks_share_one_forward_pass(serve, s
     assert [reply.json()["results"] for reply in replies] == expected
 
 
-def test_a_short_request_does_not_wait_for_all_of_a_long_one(serve, monkeypatch):
+def test_a_short_request_waits_for_one_pass_of_many_long_ones_which_are_never_starved(serve, monkeypatch):
+    server, model, long, medium = serve(), HeldModel(monkeypatch), "red " * 120, "cat " * 100
+    with ThreadPoolExecutor(8) as pool:
+        requests = [*[[("a", long)] * 4] * 2, *[[("a", medium)] * 2] * 2, [("b", "short")]]
+        model.release(model.line_up(pool, server, requests))
+    assert model.passes == [[long] * 2, ["short", medium, medium], [long] * 2, [medium] * 2, [long] * 2, [long] * 2]
+
+
+def test_the_work_of_a_client_that_has_gone_is_dropped(serve, monkeypatch):
     server, model = serve(), HeldModel(monkeypatch)
-    with ThreadPoolExecutor(2) as pool:
-        model.release(model.line_up(pool, server, [[("a", "long")] * 200, [("b", "short")]]))
-    assert "short" in model.passes[1]
+    with pytest.raises(httpx.ReadTimeout):
+        server.http.post("/v1/predict", json={"items": [{"task": "a", "text": "red " * 120}] * 50}, timeout=1)
+    wait_until(lambda: server.metric("requests_total", status="499"))
+    model.released.set()
+    assert server.predict(("a", "next")).status_code == 200
+    assert [len(texts) for texts in model.passes] == [2, 1]
+    assert (server.metric("waiting_rows"), server.metric("waiting_tokens")) == (0, 0)
+
+
+def test_the_line_is_full_of_tokens_long_before_it_is_of_rows(serve, monkeypatch):
+    server, model = serve(max_tokens=100), HeldModel(monkeypatch)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = model.line_up(pool, server, [[("a", "red " * 120)]])
+        refused, tokens = server.predict(("a", "one")), server.metric("waiting_tokens")
+        model.release(waiting)
+    assert (refused.status_code, tokens, server.predict(("a", "one")).status_code) == (429, 122, 200)
+
+
+def test_a_request_that_stopping_cuts_off_gets_503(serve, monkeypatch):
+    monkeypatch.setattr("qtuning.serving.server.GRACE_SECONDS", 0.1)
+    server, model = serve(), HeldModel(monkeypatch)
+    with ThreadPoolExecutor(1) as pool:
+        (waiting,) = model.line_up(pool, server, [[("a", "one")]])
+        server.uvicorn.should_exit = True
+        try:
+            reply = waiting.result(10)
+        finally:
+            model.released.set()
+    assert (reply.status_code, reply.json()) == (503, {"detail": "The server is stopping. Ask again."})
 
 
 def test_a_row_that_fails_fails_only_its_own_request(serve, monkeypatch):

@@ -7,6 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from qtuning.errors import InputError
+from qtuning.inference.responder import Responder
+from qtuning.learning.metrics import mean_score, prediction
 from qtuning.operations.audit.transfer import score_alone
 from qtuning.operations.breakdown import breakdown, unpredicted_warning, with_matrix
 from qtuning.operations.ingest.job import Progress
@@ -35,10 +37,12 @@ def evaluate(
         raise InputError("Fresh rows are scored against one task. Name it.")
     if fresh and transfer:
         raise InputError("--transfer compares on a task's stored test rows. Leave out --input.")
-    scored, alone = [], {}
+    scored, alone, rounded = [], {}, {}
     for task in revision.live if name is None else [revision.task(name)]:
         table = _fresh_rows(revision, task, rows, options) if fresh else from_parquet(revision.objects.get(task.test))
         scored.append((task, workspace.answerer(revision, task.snapshot).score(table)))
+        if workspace.machine.engine == "onnx-int8":
+            rounded[task.task] = _score(workspace.responder(revision, task.snapshot), table, scored[-1][1].metric)
         if transfer:
             alone[task.task] = score_alone(workspace, revision, task, progress and partial(progress, task.task))
     now = {task.task: scores.score for task, scores in scored}
@@ -57,6 +61,7 @@ def evaluate(
                     **dict(breakdown(scores)),
                     learned_score=task.score,
                     alone_score=alone.get(task.task),
+                    int8_score=rounded.get(task.task),
                 )
             )
             for task, scores in scored
@@ -68,6 +73,11 @@ def evaluate(
             if warning
         ),
     )
+
+
+def _score(responder: Responder, table: pa.Table, metric: str) -> float:
+    texts = (table[name].to_pylist() for name in ("text", "text_pair") if name in table.column_names)
+    return mean_score(table[responder.kind.truth].to_pylist(), [*map(prediction, responder.answer(*texts))], metric)
 
 
 def _fresh_rows(revision: Revision, task: Learned, rows: Any, options: ReadOptions) -> pa.Table:

@@ -97,7 +97,8 @@ def train(
     if not torch.tensor(loss).isfinite():
         raise TrainingError(f"{name}: the trained prompt gives a loss of {loss}. Try again with a lower train.rate.")
     paired = "text_pair" in train.column_names
-    snapshot = Snapshot(kind, paired, backbone.pin.commit, settings.attention, prompt, *readout.state())
+    values, tensors = readout.state()
+    snapshot = Snapshot(kind, paired, backbone.pin.commit, settings.attention, values, prompt, tensors)
     legacy = inherited.legacy()
     report = TrainingReport(
         steps=updates,

@@ -45,6 +45,9 @@ class Head(Readout):
             for encoding, truth in rows
         ]
 
+    def tokens(self, example: Text) -> int:
+        return len(example.ids)
+
     def truths(self, table: pa.Table) -> list[Any]:
         return (
             list(map(self.numbers.get, table["label"].to_pylist()))

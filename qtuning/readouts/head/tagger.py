@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
-from qtuning.learning.metrics import score_label_lists
+from qtuning.learning.metrics import labels_answer, score_label_lists
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Prepared
 from qtuning.models.encoder import Encoder, Text
@@ -28,12 +28,8 @@ class Tagger(Head):
         return [[self.numbers[label] for label in own if label in self.numbers] for own in lists]
 
     def answers(self, states: Tensor) -> list[Answer]:
-        answers: list[Answer] = []
-        for shares, unsure in zip(self.logits(states).sigmoid().tolist(), self.unsure(states), strict=True):
-            by_label = dict(zip(self.labels, shares, strict=True))
-            given = [label for label, share in by_label.items() if share >= self.threshold]
-            answers.append({"labels": given, "probabilities": by_label, "unsure": unsure})
-        return answers
+        rows = zip(self.logits(states).sigmoid().tolist(), self.unsure(states), strict=True)
+        return [labels_answer(self.labels, shares, unsure, self.threshold) for shares, unsure in rows]
 
     def loss(self, prompt: Prompt, examples: Sequence[Text], *, training: bool) -> Tensor:
         logits = self._logits_for(prompt, examples, training)
