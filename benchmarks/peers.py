@@ -60,8 +60,8 @@ class Embedder:
         self.model = self.bare.requires_grad_(False)
         self.limit = token_limit(pin, self.settings)
 
-    def learn(self, task: Task) -> Learned:
-        trained = self.tune(task.train) if self.adapter else 0
+    def learn(self, task: Task, progress: Callable[[int, int], None] | None = None) -> Learned:
+        trained = self.tune(task.train, progress) if self.adapter else 0
         head = self._head(self.encode(task.train), task.train["label"].to_pylist())
         numbers = trained + head.coef_.size + head.intercept_.size
 

@@ -3,7 +3,7 @@
     python -m benchmarks.serving DATA [--stream FOLDER]
 
 DATA holds lifelong70/. Each request is one test text of a random task. The server is a process of its own, on
-loopback, and pays for HTTP. The others run in this process and do not. All have one torch thread, and take turns.
+loopback, and pays for HTTP. The others run in this process and do not. All have one thread, and take turns.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from itertools import cycle, islice, takewhile
 from pathlib import Path
@@ -33,6 +33,7 @@ import httpx
 import torch
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.accuracy import RESULTS
 from benchmarks.serving_peers import Batch, contenders
 from benchmarks.serving_stream import add, build, learn, read_tasks
 from benchmarks.streams import Task
@@ -42,9 +43,9 @@ from qtuning.workspace.workspace import Workspace
 
 CLIENTS = 32
 SERVER = f"qtuning serve, {CLIENTS} clients"
-FULL_QUEUE = 10
-"""From this task on, every prompt has its full length."""
+FEW_TASKS = 10
 PATIENCE_SECONDS = 60
+LONG_TEXTS = 192
 MOST_REQUESTS = 20_000
 
 
@@ -111,7 +112,11 @@ def throughput(server: Server, folder: Path, rounds: list[Batch]) -> dict[str, A
     """The first round warms every contender up, and does not count."""
     workspace = Workspace.open(folder)
     head = workspace.head()
-    others = contenders({task.task: workspace.answerer(head, task.snapshot) for task in head.live})
+    ready = (
+        {task.task: load(head, task.snapshot) for task in head.live}
+        for load in (workspace.answerer, workspace.responder)
+    )
+    others = contenders(*ready)
     rates, replies = defaultdict(list), []
     for number, requests in enumerate(rounds):
         started = time.perf_counter()
@@ -135,6 +140,23 @@ def throughput(server: Server, folder: Path, rounds: list[Batch]) -> dict[str, A
     }
     mean_batch = server.metric("qtuning_batch_rows_sum") / server.metric("qtuning_batch_rows_count")
     return {"throughput": table, "mean_batch": round(mean_batch, 1), f"latency_{CLIENTS}": latency(replies)}
+
+
+def fairness(server: Server, requests: Batch) -> dict[str, Any]:
+    """Short requests beside one of many long texts, and the rows that are run after such a one's client has left."""
+    task, long = requests[0][0], " ".join(text for _, text in requests)[:4000]
+    body = {"items": [{"task": task, "text": long}] * LONG_TEXTS}
+    longest = median(reply.seconds for reply in server.load([(task, long)] * 9, 1))
+    with ThreadPoolExecutor(1) as pool:
+        heavy = pool.submit(server.http.post, "/v1/predict", json=body, timeout=600)
+        beside = latency(server.load(takewhile(lambda _: not heavy.done(), cycle(requests)), 1))
+        heavy.result().raise_for_status()
+    with suppress(httpx.ReadTimeout):
+        server.http.post("/v1/predict", json=body, timeout=1)
+    rows = server.metric("qtuning_batch_rows_sum")
+    time.sleep(3)
+    wasted = server.metric("qtuning_batch_rows_sum") - rows
+    return {"longest_text_ms": round(1000 * longest, 1), "beside": beside, "rows_after_hanging_up": wasted}
 
 
 def changes_under_load(server: Server, folder: Path, task: Task, requests: Batch) -> dict[str, Any]:
@@ -167,7 +189,7 @@ def measure(folder: Path, tasks: list[Task], rounds: int, size: int) -> dict[str
     traffic = [(name, draw.choice(texts[name])) for name in draw.choices(list(texts), k=(rounds + 1) * size)]
     stream = Stream(folder)
     whole = stream.status().revision
-    stream.rollback(FULL_QUEUE)
+    stream.rollback(FEW_TASKS)
     with serving(folder) as server:
         few = server.metric("process_resident_memory_bytes")
         server.seconds_until(stream.rollback(whole).revision)
@@ -175,9 +197,10 @@ def measure(folder: Path, tasks: list[Task], rounds: int, size: int) -> dict[str
         return {
             "tasks": len(server.http.get("/v1/tasks").json()["tasks"]),
             "resident_mib": round(many / 2**20),
-            "mib_per_added_task": round((many - few) / (len(tasks) - FULL_QUEUE) / 2**20, 2),
+            "mib_per_added_task": round((many - few) / (len(tasks) - FEW_TASKS) / 2**20, 2),
             **throughput(server, folder, [traffic[start : start + size] for start in range(0, len(traffic), size)]),
             "latency_1": latency(server.load(traffic[: 2 * size], 1)),
+            "fairness": fairness(server, traffic),
             "changes": changes_under_load(server, folder, tasks[0], traffic),
         }
 
@@ -187,17 +210,21 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--stream", type=Path, help="Keep the 70-task stream here, so that later runs need not train.")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--requests", type=int, default=320, help="In each round.")
+    parser.add_argument("--requests", type=int, default=192, help="In each round.")
+    parser.add_argument("--results", type=Path, default=RESULTS / "serving.json")
     arguments = parser.parse_args()
     set_defaults()
     torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
     tasks = read_tasks(arguments.data)
     with tempfile.TemporaryDirectory() as scratch:
         build(original := arguments.stream or Path(scratch) / "original", tasks)
         copy = shutil.copytree(original, Path(scratch) / "stream")
         results = measure(copy, tasks, arguments.rounds, arguments.requests)
-    libraries = {name: version(name) for name in ("torch", "transformers", "peft", "fastapi", "uvicorn")}
-    print(json.dumps({**results, "machine": platform.machine(), "cores": os.cpu_count(), **libraries}, indent=2))
+    libraries = {name: version(name) for name in ("torch", "onnxruntime", "transformers", "peft", "fastapi", "uvicorn")}
+    text = json.dumps({**results, "machine": platform.machine(), "cores": os.cpu_count(), **libraries})
+    arguments.results.write_text(text + "\n")
+    print(text)
 
 
 if __name__ == "__main__":

@@ -9,18 +9,13 @@ import peft
 import pyarrow as pa
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModel
 
 from qtuning.inference.answerer import Answerer
-from qtuning.inference.responder import answer_mixed
-from qtuning.learning.prompt import Prompt
+from qtuning.inference.responder import Responder, answer_mixed
 from qtuning.models.loader import load_frozen
-from qtuning.models.tokens.tokenizer import load_tokenizer
 
 Batch = Sequence[tuple[str, str]]
 Contender = Callable[[Batch], list[Any]]
-
-MAX_TOKENS = 256
 
 
 class Stock:
@@ -28,9 +23,9 @@ class Stock:
 
     def __init__(self, answerers: dict[str, Answerer], adapter: Callable[[], peft.PeftConfig] | None = None) -> None:
         backbone = next(iter(answerers.values())).backbone
-        self.tokenizer = load_tokenizer(backbone.pin, MAX_TOKENS)
+        self.tokenizer = next(iter(answerers.values())).readout.tokenizer
         self.heads = {task: torch.nn.Linear(backbone.width, len(own.labels)) for task, own in answerers.items()}
-        self.model: Any = load_frozen(AutoModel, backbone.pin, torch.device("cpu"))
+        self.model: Any = load_frozen(backbone.pin, torch.device("cpu"))
         self.model.pooler = None
         if adapter:
             first, *others = answerers
@@ -60,28 +55,20 @@ class Stock:
         return self.together(batch, adapter_names=[task for task, _ in batch])
 
 
-def contenders(answerers: dict[str, Answerer]) -> dict[str, Contender]:
-    last = list(answerers.values())[-1]
-    backbone, rows = last.backbone, len(last.prepared)
-    nothing = backbone.prepare(Prompt(torch.empty(0, backbone.width)))
+def contenders(answerers: dict[str, Answerer], responders: dict[str, Responder]) -> dict[str, Contender]:
+    """`answerers` are in torch, and `responders` on the server's engine."""
+    last = list(responders.values())[-1]
 
-    def prompt_tuning(length: int) -> Stock:
-        return Stock(
-            answerers, lambda: peft.PromptTuningConfig(task_type="FEATURE_EXTRACTION", num_virtual_tokens=length)
-        )
-
-    def packed(batch: Batch) -> list[Any]:
-        """Our own forward pass, which has no padding, with no prompt: the least that these rows can cost us."""
-        examples = last.readout.encode(pa.table({"text": [text for _, text in batch]}))
-        return backbone.answer([(last.readout, nothing, example) for example in examples])
+    def unprompted(batch: Batch) -> list[Any]:
+        """The server's engine, which pads nothing, with no prompt: the least that these rows can cost us."""
+        examples = last.encode([[text for _, text in batch]])
+        return last.model.answer([(last.readout, last.model.session.no_prompt, example) for example, _ in examples])
 
     lora = Stock(answerers, lambda: peft.LoraConfig(r=8, target_modules=["query", "value"]))
     return {
-        "qtuning, no HTTP": lambda batch: answer_mixed([(answerers[task], text, None) for task, text in batch]),
-        "bare backbone, stock": Stock(answerers).together,
-        "bare backbone, packed": packed,
-        f"PEFT switching, prompt of {rows} rows": prompt_tuning(rows).switching,
-        "PEFT switching, prompt of 10 rows": prompt_tuning(10).switching,
-        "PEFT switching, LoRA rank 8": lora.switching,
-        "PEFT mixed batches, LoRA rank 8": lora.mixing,
+        "qtuning, no HTTP": lambda batch: answer_mixed([(responders[task], text, None) for task, text in batch]),
+        "bare model, same engine": unprompted,
+        "bare model, transformers": Stock(answerers).together,
+        "PEFT LoRA, mixed batches": lora.mixing,
+        "PEFT LoRA, switching": lora.switching,
     }

@@ -1,16 +1,15 @@
 """The stream that benchmarks/serving.py serves. Speed depends on a prompt's shape and not on how well it was
-trained, so each task gets one step on a few rows.
+trained, so each task gets no update, and a few rows.
 """
 
 from pathlib import Path
 
-from benchmarks.accuracy import FIRST_MODEL
 from benchmarks.streams import Task, read_stream
 from qtuning import Stream
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.workspace.workspace import Workspace
 
-QUICK = {"queue.use": "attend", "train.steps": 1, "evaluation.budget": 20}
+QUICK = {"train.steps": 0, "prompt.warm_start": False, "queue.use": "start", "evaluation.budget": 0}
 
 
 def read_tasks(data: Path) -> list[Task]:
@@ -18,7 +17,7 @@ def read_tasks(data: Path) -> list[Task]:
 
 
 def add(folder: Path, task: Task, name: str | None = None) -> None:
-    sample = task.held_out.take(list(range(0, len(task.held_out), 15)))
+    sample = task.held_out.take(list(range(0, len(task.held_out), 40)))
     Stream(folder).add(name or task.name, {"train": task.train, "test": sample})
 
 
@@ -30,7 +29,7 @@ def learn(folder: Path) -> None:
 def build(folder: Path, tasks: list[Task]) -> None:
     """Goes on from what the folder already holds."""
     if not folder.exists():
-        Stream.init(folder, model=FIRST_MODEL, settings=QUICK | {"device": "cpu"})
+        Stream.init(folder, settings=QUICK | {"device": "cpu"})
     status = Stream(folder).status()
     for task in tasks:
         if task.name not in status.tasks + status.pending:

@@ -1,7 +1,7 @@
 """Training and prediction times, side by side in one run. The contenders take turns, and the median counts.
 
-    python -m benchmarks.speed DATA peers     # a full queue against PEFT and the bare backbone
-    python -m benchmarks.speed DATA growth    # one task learned at later and later places of a stream
+    python -m benchmarks.speed DATA peers     # training with a full queue, against PEFT
+    python -m benchmarks.speed DATA growth    # under recipe 1, one task at later and later places of a stream
 
 On the CPU the clock is the process's own, with one thread, so that other work on the machine counts for less.
 """
@@ -15,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -23,12 +24,14 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from benchmarks.accuracy import FIRST_MODEL, RESULTS
+from benchmarks.accuracy import RESULTS
 from benchmarks.cells import new_learner
 from benchmarks.learners import Queue
 from benchmarks.streams import Task, read_stream
 from qtuning.inference.answerer import Answerer
-from qtuning.models.loader import choose_device
+from qtuning.models.loader import choose_device, load_backbone
+from qtuning.models.pins import DEFAULT_MODEL, pin_model
+from qtuning.models.presets import new_settings
 from qtuning.operations.ingest.trainer import make_room, train
 from qtuning.settings import Machine
 
@@ -62,26 +65,29 @@ def memories(learner: Queue, tasks: list[Task]) -> list[bytes | None]:
 def against_peers(tasks: list[Task], model: str, machine: Machine, repeats: int) -> dict[str, Any]:
     from benchmarks.peers import RATES, Embedder
 
-    ours, task = new_learner("default", 0, model, machine), tasks[MEASURED_TASK]
-    backbone, settings = ours.backbone, ours.settings
-    memory = memories(ours, tasks[: settings.queue.size])[-1]
-    rows = settings.prefix.length + settings.queue.size * settings.prompt.length
-    peers = {
-        name: Embedder(backbone, settings, name, RATES[name], rows) for name in ("peft-prompt", "peft-prefix", "lora")
-    }
-    learners = {"default": partial(_learn, ours, memory, task)}
-    for name, peer in {**peers, "frozen": Embedder(backbone, settings)}.items():
-        learners[name] = partial(lambda peer: peer.learn(task).scores, peer)
-    table = pa.concat_tables([task.held_out] * 2)
+    pin, task = pin_model(model), tasks[MEASURED_TASK]
+    settings = new_settings(pin, {})
+    backbone = load_backbone(pin, settings, machine)
+    memory = memories(Queue(backbone, settings), tasks[: settings.queue.size])[-1]
+
+    def ours(progress: Callable[[int, int], None]) -> None:
+        room, rows = make_room(memory, settings)[0], task.train
+        train(backbone, room, task.name, "classification", rows, rows[:0], settings, progress=progress)
+
+    def theirs(peer: Embedder, progress: Callable[[int, int], None]) -> None:
+        peer.learn(task, progress)
+
+    learners = {"default": ours}
+    for name in ("lora", "peft-prompt", "peft-prefix"):
+        learners[name] = partial(theirs, Embedder(backbone, settings, name, RATES[name], settings.prompt.length))
+    clock = time.perf_counter if backbone.device.type == "cuda" else time.process_time
     seconds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for _ in range(repeats):
-        scorers = {}
-        for name, learn in learners.items():
-            spent, scorers[name] = timed(learn, backbone.device)
-            seconds[name]["training"].append(round(spent, 4))
-        for name, scorer in scorers.items():
-            seconds[name]["prediction"].append(round(timed(partial(scorer, table), backbone.device)[0], 4))
-    return {"prompt_rows": rows, "training_rows": len(task.train), "predicted_rows": len(table), "seconds": seconds}
+    for name in [*learners] * repeats:
+        marks: list[float] = []
+        whole, _ = timed(partial(learners[name], lambda *_, marks=marks: marks.append(clock())), backbone.device)
+        seconds[name]["update"].append(round(median(after - before for before, after in pairwise(marks)), 4))
+        seconds[name]["training"].append(round(whole, 4))
+    return {"prompt_rows": settings.prompt.length, "training_rows": len(task.train), "seconds": seconds}
 
 
 def growth(tasks: list[Task], model: str, machine: Machine, repeats: int) -> dict[str, Any]:
@@ -128,7 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder that holds lifelong70/")
     parser.add_argument("measure", choices=["peers", "growth"])
-    parser.add_argument("--model", default=FIRST_MODEL)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--results", type=Path, default=RESULTS, help="a folder")

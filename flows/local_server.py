@@ -5,6 +5,7 @@ This one stops when the pipe from its parent closes, however the parent ends.
 """
 
 import asyncio
+import gc
 import os
 import socket
 import sqlite3
@@ -122,4 +123,5 @@ def _run_then(work: Callable[[], object], then: Callable[[], None]) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(200_000, 20, 20)  # As `collect_less`, without importing qtuning.
     _main(int(sys.argv[1]), *sys.argv[2:])

@@ -1,5 +1,7 @@
 """Defaults for the libraries that we start. A variable that the user has set always wins."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -22,3 +24,9 @@ def set_defaults() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     # By default an idle OpenMP thread spins. When other processes share the cores, that slows training many times.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def collect_less() -> None:
+    """For a process of our own. Python's collector takes a third of importing Prefect or torch, and seconds at exit."""
+    gc.set_threshold(200_000, 20, 20)
+    atexit.register(gc.freeze)

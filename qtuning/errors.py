@@ -25,6 +25,10 @@ class NotFoundError(InputError):
     """No such workspace, stream, task, revision or tag."""
 
 
+class ErasedError(NotFoundError, DataError):
+    """The rows or the snapshot were deleted for good."""
+
+
 class TrainingError(QTuningError):
     """Training ran and gave nothing fit to publish."""
 

@@ -91,7 +91,7 @@ class RowChanges(Record):
 
 
 class Edit(Record):
-    """How a version came of an earlier one, by an append or a relabel."""
+    """How a version came of an earlier one, by an append, a relabel or an erasure."""
 
     base: int | None
     """The arrival of the version that it was merged onto. None where there was none."""
@@ -99,9 +99,10 @@ class Edit(Record):
     changes: RowChanges
     settings: dict[str, JsonValue]
     """The version's own, the inherited ones included."""
+    erasure: bool = False
 
     def describe(self) -> str:
-        action = "appended to"
+        action = "erased rows from" if self.erasure else "appended to"
         if self.relabel:
             old, new = self.relabel.old, self.relabel.new
             action = f"dropped {old!r} from" if new is None else f"relabelled {old!r} as {new!r} in"

@@ -27,6 +27,7 @@ class Status(Record):
     held: list[str]
     held_reasons: dict[str, str]
     tags: dict[str, int]
+    retired: list[str] = []
 
 
 class Added(Record):
@@ -232,6 +233,11 @@ class Change(Record):
     scores: dict[str, tuple[float, float]] = {}
     """Of those that were learned again, before and after, once the change is published."""
     held: list[str] = []
+    rows: int = 0
+    """That an erasure deletes. A row counts once for a task, however many versions hold it."""
+    rows_by_task: dict[str, int] = {}
+    objects: int = 0
+    """The files of the store that it deletes."""
     settings: dict[str, tuple[Any, Any]] = {}
     warnings: tuple[str, ...] = ()
 
@@ -259,6 +265,8 @@ class Verification(Record):
     hash: str | None
     objects: int
     damaged: list[Damage]
+    erased: int = 0
+    """Files that are gone on purpose, and are no damage."""
     repaired: list[str] = []
     replays: list[Replay] = []
 
@@ -275,3 +283,25 @@ class Exported(Record):
     files: list[str]
     not_peft: str | None
     """Why PEFT cannot compute the same function. None where the folder is a PEFT adapter too."""
+
+
+class RebuiltTask(Record):
+    """Both scores are on the same test rows."""
+
+    before: float
+    after: float | None
+    """None while it is held, and in a dry run if it has yet to be learned."""
+    changed: bool
+    """Whether this run brought it over."""
+    held_because: str | None = None
+
+
+class Rebuilt(Record):
+    folder: str
+    model: ModelPin
+    revision: int
+    """Of the old stream."""
+    tasks: dict[str, RebuiltTask]
+    retired: list[str] = []
+    """Tasks that were brought over before, and no longer answer in the old stream."""
+    warnings: tuple[str, ...] = ()

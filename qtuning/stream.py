@@ -21,6 +21,7 @@ from qtuning.operations.configuration import configure
 from qtuning.operations.ingest.job import Progress
 from qtuning.operations.undo.forget import Forget
 from qtuning.operations.undo.plans import Confirm, Plan, carry_out
+from qtuning.operations.undo.retire import plan_retire
 from qtuning.operations.undo.rollback import plan_rollback
 from qtuning.operations.undo.waiting import plan_discard, plan_retry
 from qtuning.records import Answer
@@ -32,6 +33,7 @@ from qtuning.results import (
     Exported,
     LogEntry,
     Outcome,
+    Rebuilt,
     Reported,
     ReviewRow,
     Shown,
@@ -299,6 +301,47 @@ class Stream:
         change = self._change(Forget(self._workspace, task, progress).plan, confirm, reason)
         self._workspace.update_view()
         return change
+
+    def retire(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
+        """The task stops answering. Nothing is trained, and `rollback` undoes it."""
+        return self._change(partial(plan_retire, self._workspace, task=task), confirm, reason)
+
+    def erase(
+        self,
+        task: str | None = None,
+        *,
+        containing: str | Iterable[str] = (),
+        reason: str | None = None,
+        confirm: Confirm | None = None,
+        progress: Progress | None = None,
+    ) -> Change:
+        """Deletes for good a task's rows, or those that hold any of the strings. Nothing can undo it."""
+        from qtuning.operations.erase.erasure import erase
+
+        strings = [containing] if isinstance(containing, str) else list(containing)
+        return erase(self._workspace, task, strings, reason, confirm, progress)
+
+    def rebuild(
+        self,
+        folder: Location,
+        *,
+        model: Location | None = None,
+        store: Location | None = None,
+        settings: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+        confirm: Callable[[Rebuilt], bool] | None = None,
+        progress: Progress | None = None,
+        on_outcome: Callable[[Outcome], None] | None = None,
+    ) -> Rebuilt:
+        """Learns the live tasks in a new stream at `folder`. Run again, it brings over what has changed."""
+        from qtuning.flows.launcher import launch_ingest
+        from qtuning.operations.rebuild import Rebuild
+
+        named = (None if place is None else str(place) for place in (model, store))
+        rebuild = Rebuild(self._workspace, Path(folder), next(named), next(named), settings or {})
+        if confirm and not confirm(planned := rebuild.result()):
+            return planned
+        return rebuild.run(reason, partial(launch_ingest, progress=progress, on_outcome=on_outcome))
 
     def retry(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
         return self._change(partial(plan_retry, task=task), confirm, reason)

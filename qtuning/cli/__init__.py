@@ -8,23 +8,22 @@ import typer
 
 from qtuning.cli import audit, curate, demo, learn, schedule, serve, start, undo, use
 from qtuning.cli.terminal import complain
-from qtuning.environment import set_defaults
+from qtuning.environment import collect_less, set_defaults
 from qtuning.errors import InputError, QTuningError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
 
 _PANELS: dict[str, list[Any]] = {
-    "Start": [demo.demo, start.init, start.clone, start.config],
-    "Learn": [learn.check, curate.add, learn.ingest],
-    "Improve": [curate.review, curate.relabel, curate.rows],
-    "Schedule": [schedule.watch, schedule.deploy],
-    "Use": [use.predict, use.evaluate, serve.serve, serve.export],
-    "Audit": [audit.status, audit.log, audit.show, audit.diff, audit.tag, audit.verify, audit.report],
-    "Undo": [undo.rollback, undo.forget, undo.retry, undo.discard],
+    "First steps": [demo.demo, start.init, curate.add, learn.ingest, use.predict],
+    "Improve a task": [learn.check, use.evaluate, curate.review, curate.relabel, curate.rows],
+    "Run in production": [serve.serve, serve.export, schedule.watch, schedule.deploy],
+    "Look after a stream": [audit.status, start.config, start.clone, audit.tag, undo.retry, start.rebuild],
+    "Audit": [audit.report, audit.log, audit.show, audit.diff, audit.verify],
+    "Take something away": [undo.rollback, undo.retire, undo.forget, undo.discard, undo.erase],
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(rich_help_panel=panel, epilog=undo.APART if undo.erase in commands else None)(command)
 app.command(hidden=True)(audit.replay_step)
 
 
@@ -51,6 +50,8 @@ def options(
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 1 when the work failed, and 2 for bad usage or bad input."""
     set_defaults()
+    if arguments is None:
+        collect_less()
     try:
         app(arguments, prog_name="qtuning")
     except QTuningError as error:

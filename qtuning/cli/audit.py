@@ -24,6 +24,7 @@ from qtuning.cli.terminal import (
     worded,
 )
 from qtuning.errors import InputError
+from qtuning.operations.audit.inspection import STILL_THERE
 from qtuning.operations.breakdown import unpredicted_warning
 from qtuning.results import LogEntry, Provenance, QueueStatus
 from qtuning.workspace.workspace import Workspace
@@ -43,6 +44,7 @@ def status(context: typer.Context, as_json: Json = False) -> None:
         ("recipe", f"{now.recipe}" + newer * (now.recipe < now.newest_recipe)),
         ("queue", _queue(now.queue)),
         ("tasks", ", ".join(now.tasks) or "none"),
+        *[("retired", ", ".join(now.retired))] * bool(now.retired),
         ("pending", ", ".join(now.pending) or "none"),
         *(("held", f"{task}: {reason}") for task, reason in now.held_reasons.items()),
         *(("tag", f"{name}: revision {revision}") for name, revision in now.tags.items()),
@@ -144,9 +146,11 @@ def verify(
         say(f"Restored {key}.")
     for damage in result.damaged:
         say(f"{damage.key} {damage.problem}." + (f" Needed by {', '.join(damage.tasks)}." if damage.tasks else ""))
-    if result.damaged:
+    if result.erased:
+        say(f"{result.erased:,} files were erased on purpose, which is no damage.")
+    if any(damage.problem != STILL_THERE for damage in result.damaged):
         say("The store is damaged. `qtuning verify --repair-from URL` restores it from a copy.")
-    else:
+    elif not result.damaged:
         say(f"Intact: revisions 0 to {result.revision} and {result.objects} objects. The head is {result.hash}.")
     for again in result.replays:
         verdict = "the same prompt, bit for bit" if again.identical else "ANOTHER prompt"

@@ -1,12 +1,13 @@
-"""init, clone and config."""
+"""init, clone, rebuild and config."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from qtuning.cli.arguments import Json, Reason, Set, open_stream
-from qtuning.cli.terminal import end_if_json, print_json, print_table, say, spelled
+from qtuning.cli.arguments import DryRun, Json, Reason, Set, open_stream
+from qtuning.cli.learn import announce
+from qtuning.cli.terminal import end_if_json, figure, print_json, print_table, progress_bar, say, spelled, warn
 from qtuning.models.pins import DEFAULT_MODEL
 from qtuning.settings.keys import FIELDS, parse_assignments, scope_of
 from qtuning.stream import Stream
@@ -37,6 +38,47 @@ def clone(
     """Make a workspace for an existing store."""
     stream = Stream.clone(url, folder)
     print_json(stream.status()) if as_json else say(f"{folder} is now a workspace for {url}.")
+
+
+def rebuild(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The new workspace, or that of an earlier rebuild.")],
+    model: Annotated[str | None, typer.Option(metavar="ID", help="As for init; the same model if left out.")] = None,
+    store: Annotated[str | None, typer.Option(metavar="URL", help="The new store; DIR/store if left out.")] = None,
+    settings: Set = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="It never asks, since nothing is lost.")] = False,
+    dry_run: DryRun = False,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """Learn the live tasks in a new stream, on another model or with other settings. Exits with 1 if one is held."""
+    with progress_bar("starting Prefect and the model") as progress:
+        rebuilt = open_stream(context).rebuild(
+            folder,
+            model=model,
+            store=store,
+            settings=parse_assignments(settings or ()),
+            reason=reason,
+            confirm=lambda _: not dry_run,
+            progress=progress,
+            on_outcome=announce,
+        )
+    warn(rebuilt.warnings)
+    status = int(any(task.held_because for task in rebuilt.tasks.values()))
+    end_if_json(as_json, rebuilt, status)
+    say(f"{'Dry run: ' * dry_run}{rebuilt.folder}, on {rebuilt.model.id}, from revision {rebuilt.revision}.")
+    verb = "to bring over" if dry_run else "brought over"
+    rows = [
+        (
+            name,
+            figure(task.before),
+            figure(task.after),
+            f"held: {task.held_because}" if task.held_because else verb * task.changed,
+        )
+        for name, task in rebuilt.tasks.items()
+    ]
+    print_table(("task", "before", "after", ""), [*rows, *((name, "-", "-", "retired") for name in rebuilt.retired)])
+    raise typer.Exit(status)
 
 
 def config(

@@ -1,7 +1,7 @@
-"""rollback, forget, retry and discard."""
+"""rollback, retire, forget, erase, retry and discard."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Annotated
 
@@ -12,6 +12,18 @@ from qtuning.cli.terminal import end_if_json, errors, note, progress_bar, say, s
 from qtuning.errors import InputError, QTuningError
 from qtuning.operations.ingest.job import Progress
 from qtuning.results import Change
+
+APART = """\
+\b
+command   stops        trains         keeps the rows  undone by
+rollback  later ones   no             yes             rollback
+retire    one task     no             yes             rollback
+forget    one task     later tasks    yes             rollback
+discard   an arrival   no             yes             adding it again
+erase     no task*     those changed  NO              nothing
+* unless too few of its rows are left
+"""
+"""The end of the help of each command that takes something away."""
 
 
 def rollback(
@@ -36,15 +48,37 @@ def forget(
     as_json: Json = False,
 ) -> None:
     """Drop a task, and learn the later ones again without it. History still holds its data."""
-    with ExitStack() as stack:
-        bars: list[Progress] = []
-
-        def progress(name: str, done: int, total: int) -> None:
-            if not bars:  # Not before the question has been answered.
-                bars.append(stack.enter_context(progress_bar("")))
-            bars[0](name, done, total)
-
+    with _late_progress() as progress:
         _run(partial(open_stream(context).forget, task, reason=reason, progress=progress), yes, dry_run, as_json)
+
+
+def retire(
+    context: typer.Context,
+    task: Task,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """Stop a task from answering. Nothing is trained, and rollback undoes it."""
+    _run(partial(open_stream(context).retire, task, reason=reason), yes, dry_run, as_json)
+
+
+def erase(
+    context: typer.Context,
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="Only this task's rows.")] = None,
+    containing: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="Only rows that hold it, in any case. May be repeated.")
+    ] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    reason: Reason = None,
+    as_json: Json = False,
+) -> None:
+    """Delete rows for good, from all of history, and learn their tasks again without them."""
+    with _late_progress() as progress:
+        work = partial(open_stream(context).erase, task, containing=containing or (), reason=reason, progress=progress)
+        _run(work, yes, dry_run, as_json)
 
 
 def retry(
@@ -71,6 +105,20 @@ def discard(
     _run(partial(open_stream(context).discard, task, reason=reason), yes, dry_run, as_json)
 
 
+@contextmanager
+def _late_progress() -> Iterator[Progress]:
+    """Its bar does not start before the question has been answered."""
+    with ExitStack() as stack:
+        bars: list[Progress] = []
+
+        def progress(name: str, done: int, total: int) -> None:
+            if not bars:
+                bars.append(stack.enter_context(progress_bar("")))
+            bars[0](name, done, total)
+
+        yield progress
+
+
 def _run(operation: Callable[..., Change], yes: bool, dry_run: bool, as_json: bool) -> None:
     planned: list[Change] = []
 
@@ -81,13 +129,13 @@ def _run(operation: Callable[..., Change], yes: bool, dry_run: bool, as_json: bo
         return not dry_run
 
     change = operation(confirm=confirm)
-    if yes or dry_run:
+    if yes or dry_run or not planned:
         warn(change.warnings)
     end_if_json(as_json, change)
     if change not in planned and change.revision is None:
         say(f"Nothing to change: {change.summary}.")
     else:
-        _describe(change, "Dry run" if dry_run else f"Revision {change.revision}", say)
+        _describe(change, "Dry run" if dry_run else f"Revision {change.revision}" if change.revision else "Done", say)
 
 
 def _ask(change: Change) -> None:
@@ -105,6 +153,7 @@ def _ask(change: Change) -> None:
 def _describe(change: Change, heading: str, write: Callable[[str], None]) -> None:
     write(f"{heading}: {change.kind}, {change.summary}.")
     effects = {
+        "rows that go": [f"{count:,} of {task}" for task, count in change.rows_by_task.items()],
         "stop answering": change.removed,
         "answer as they did": change.restored,
         "learned again": [] if change.scores else change.relearned,

@@ -51,10 +51,9 @@ class Engine(Generic[R]):
                 self.ready[digest] = answerer
         return answerer
 
-    def keep_only(self, wanted: Callable[[str], bool]) -> None:
+    def clear(self) -> None:
         with self._lock:
-            for digest in [digest for digest in self.ready if not wanted(digest)]:
-                del self.ready[digest]
+            self.ready.clear()
 
 
 def torch_engine(pin: ModelPin, settings: Settings, machine: Machine, capacity: int = 16) -> Engine[Answerer]:

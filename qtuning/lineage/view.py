@@ -9,7 +9,7 @@ from qtuning.lineage import files
 from qtuning.store.encoding import sha256
 from qtuning.store.local import read_note, write_note, write_whole
 from qtuning.store.objects import Ref
-from qtuning.store.revision import Revision
+from qtuning.store.revision import Revision, erasure_of
 from qtuning.store.schema import Step
 from qtuning.store.store import Store
 
@@ -61,9 +61,13 @@ def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
     index = index or {"revision": -1, "steps": {}, "stages": {}}
     for entry in store.log.chain(index["revision"] + 1, head):
         for ref, step in Revision(store.objects, entry).steps(entry.new_steps) if entry.new_steps else ():
+            if erasure_of(store.objects, step):  # It cannot be trained again, but later steps still start from it.
+                memory = files.pointer({"memory.safetensors": step.training.memory})
+                write_whole(root / STEPS / step_id(ref) / "memory.safetensors.dvc", memory)
+                continue
             name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', step.task)}-{step_id(ref)}"
             index["steps"][name] = {"id": step_id(ref), "parent": step_id(step.parent), "arrival": data_id(step)}
-            index["stages"][f"learn@{name}"] = _write_step(root, ref, step)
+            index["stages"][f"learn@{name}"] = _write_step(root, step_id(ref), store.objects.current(ref), step)
     inside = Path(store.url).is_relative_to(root)
     # Both are the user's to extend, with credentials for example.
     _write_once(root / ".dvc/config", files.config(os.path.relpath(store.url, root / ".dvc") if inside else store.url))
@@ -75,9 +79,9 @@ def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
     write_note(index_file, {**index, "revision": head})
 
 
-def _write_step(root: Path, ref: Ref, step: Step) -> dict[str, Any]:
+def _write_step(root: Path, name: str, ref: Ref, step: Step) -> dict[str, Any]:
     """Writes the step's .dvc files, and returns its stage of dvc.lock."""
-    name, training = step_id(ref), step.training
+    training = step.training
     splits = {f"{data_id(step)}/{split}.parquet": part for split, part in step.data.splits.items()}
     write_whole(root / DATA / f"{data_id(step)}.dvc", files.pointer(splits))
     write_whole(root / STEPS / name / "step.json.dvc", files.pointer({"step.json": ref}))

@@ -35,7 +35,11 @@ def check_unchanged(pin: ModelPin) -> None:
 
 def model_file(pin: ModelPin, name: str) -> Path:
     if not pin.local:
-        return _download(pin.id, pin.commit, name)
+        from huggingface_hub.constants import HF_HUB_CACHE
+
+        # The Hub's client takes longer to import than an answer takes.
+        cached = Path(HF_HUB_CACHE, f"models--{pin.id.replace('/', '--')}", "snapshots", pin.commit, name)
+        return cached if cached.is_file() else _download(pin.id, pin.commit, name)
     path = Path(pin.id) / name
     if not path.is_file():
         raise ModelError(f"{pin.id}: the pinned model folder has no {name}. Put the original files back.")

@@ -8,7 +8,7 @@ from typing import Any
 from qtuning.errors import DamagedStoreError
 from qtuning.operations.commits import signature
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Arrival, Latest
+from qtuning.store.schema import Arrival, Data, Latest
 from qtuning.store.store import Store
 from qtuning.workspace.workspace import Workspace
 
@@ -58,11 +58,17 @@ def latest_arrival(store: Store, head: Revision, task: str, last: int) -> Arriva
 
 
 def submit(
-    workspace: Workspace, task: str, *, is_repeat: Callable[[Revision, Arrival], bool], **fields: Any
+    workspace: Workspace,
+    task: str,
+    *,
+    is_repeat: Callable[[Revision, Arrival], bool],
+    rows: Callable[[], Data | None] = lambda: None,
+    **fields: Any,
 ) -> tuple[Arrival, bool]:
     """Appends an arrival and returns (it, True), or (the latest of its name, False) if it only repeats that.
 
     The comparison and the write rest on the same end of the inbox, so racing writers add equal data once.
+    `rows` stores them, which a repeat never does: they may have been erased.
     """
     store = workspace.store
     while True:
@@ -72,7 +78,8 @@ def submit(
             return latest, False
         previous = read_pending(store, last).arrival if last else None
         parent = previous.hash if previous else None
-        if arrival := store.inbox.append(Arrival(number=last + 1, parent=parent, task=task, **signature(), **fields)):
+        place = {"number": last + 1, "parent": parent, "task": task, "data": rows()}
+        if arrival := store.inbox.append(Arrival(**place, **signature(), **fields)):
             return arrival, True
 
 

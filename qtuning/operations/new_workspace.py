@@ -22,18 +22,34 @@ def init(folder: Path, model: str, store: str | None, changes: Mapping[str, Any]
     shared, local = split_local(changes)
     changed(Settings(), shared)  # A bad one is refused before the model is fetched.
     workspace = _new_workspace(folder, open_backend(store).url if store else "store", changed(Machine(), local))
-    taken = InputError(
-        f"The store {workspace.store.url} already holds a stream. Use `qtuning clone`, or another store."
-    )
     if workspace.store.log.last(-1) >= 0:
-        raise taken
+        raise _taken(workspace)
     pin = pin_model(model)
     state = State(model=pin, settings=new_settings(pin, shared))
+    return _start(workspace, Proposal("init", state, f"started a stream on {pin.id}"), None)
+
+
+def start_once(folder: Path, store: str | None, machine: Machine, first: Proposal, reason: str | None) -> Workspace:
+    """Takes up the stream of a run that died between its first entry and the workspace's config."""
+    workspace = Workspace(folder, open_backend(store).url if store else "store", machine)
+    if workspace.store.log.last(-1) == 0 and workspace.store.revision(0).state == first.state:
+        workspace.save(machine)
+        return workspace
+    return _start(_new_workspace(folder, workspace.location, machine), first, reason)
+
+
+def _start(workspace: Workspace, first: Proposal, reason: str | None) -> Workspace:
+    if workspace.store.log.last(-1) >= 0:
+        raise _taken(workspace)
     _require_conditional_writes(workspace)
-    if not append(workspace, None, Proposal("init", state, f"started a stream on {pin.id}")):
-        raise taken
+    if not append(workspace, None, first, reason=reason):
+        raise _taken(workspace)
     workspace.save(workspace.machine)
     return workspace
+
+
+def _taken(workspace: Workspace) -> InputError:
+    return InputError(f"The store {workspace.store.url} already holds a stream. Use `qtuning clone`, or another store.")
 
 
 def clone(url: str, folder: Path) -> Workspace:

@@ -64,7 +64,15 @@ def edited(
     return Version(number, rows, own, Edit(base=base and base.arrival, relabel=relabel, changes=changes, settings=own))
 
 
+def require_unretired(head: Revision, base: Version | None, task: str) -> None:
+    """For an append, whose few rows would else bring a retired task back as the whole of it."""
+    if base is None and task in head.retired:
+        raise DataError(f"{head.no_task(task)} Or add a whole version, without --append.")
+
+
 def version_after(head: Revision, base: Version | None, arrival: Arrival) -> Version:
+    if arrival.is_edit:
+        require_unretired(head, base, arrival.task)
     if arrival.relabel:
         return edited(head, base, arrival.number, arrival.relabel, arrival.settings)
     if arrival.data is None:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -33,11 +33,11 @@ class Loaded:
     def __init__(self, revision: Revision) -> None:
         self.revision = revision
         self.number = revision.number
-        self.tasks = {task.task: task for task in revision.live}
+        self.tasks = {task.task: task for task in revision.live if task.snapshot.key not in revision.objects.erased}
         self.read = len(revision.held), len(revision.tags)  # Now, since a request may look there.
 
     def snapshot(self, task: str) -> Ref:
-        return (self.tasks.get(task) or self.revision.task(task)).snapshot
+        return self.revision.objects.current((self.tasks.get(task) or self.revision.task(task)).snapshot)
 
 
 @dataclass(frozen=True)
@@ -112,6 +112,11 @@ class Follower:
                 return
         elif latest.number <= old.head.number:  # A workspace that cannot be written to remembers no head.
             raise DamagedStoreError(f"The log no longer holds revision {old.head.number}. Run `qtuning verify`.")
+        if latest.state.erased != old.head.revision.state.erased:
+            with self._lock:
+                self._past.clear()
+            self.engine.clear()
+            old = replace(old, tasks={})
         head = Loaded(latest)
         current = self._resolve(head, self.at)
         self.served = Served(head, current, self._make_ready(current, old.tasks))

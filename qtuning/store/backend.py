@@ -10,7 +10,7 @@ from qtuning.store.folder import Folder
 
 
 class Backend(Protocol):
-    """Bytes by key. A write is whole or absent, and nothing can be deleted."""
+    """Bytes by key. A write is whole or absent, and only `erase` deletes."""
 
     @property
     def url(self) -> str: ...
@@ -23,10 +23,19 @@ class Backend(Protocol):
         """Writes only if the key is free. False means that it was taken, or that another write was under way."""
 
     def replace(self, key: str, data: bytes) -> None:
-        """Overwrites. Only the repair of damaged bytes does this."""
+        """Overwrites. Only a repair and an erasure do this."""
 
     def keys(self, prefix: str) -> Iterator[str]:
         """Every key below a prefix that ends in a slash."""
+
+    def copies(self, key: str) -> int:
+        """How many versions of the key can still be read."""
+
+    def delete(self, key: str, *, keep_latest: bool = False) -> None:
+        """Every version. A key that is not there is no error."""
+
+    def require_delete(self) -> None:
+        """Raises if `delete` would be refused. It changes nothing."""
 
 
 def open_backend(url: str, base: Path = Path()) -> Backend:

@@ -18,6 +18,17 @@ def canonical(value: Any) -> bytes:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode() + b"\n"
 
 
+def padded(data: bytes) -> bytes:
+    """Other bytes that read the same: Parquet, JSON or safetensors."""
+    if data.startswith(b"PAR1"):
+        footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+        return data[:footer] + b"\0" + data[footer:]
+    if data.startswith(b'{"') and data.endswith(b"\n"):
+        return data + b"\n"
+    end = 8 + int.from_bytes(data[:8], "little")
+    return end.to_bytes(8, "little") + data[8:end] + b" " * 8 + data[end:]
+
+
 def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 

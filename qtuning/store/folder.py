@@ -3,10 +3,10 @@
 import os
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from qtuning.errors import StoreError
+from qtuning.errors import StoreError, StoreUnavailableError
 
 
 class Folder:
@@ -37,6 +37,22 @@ class Folder:
                 if path.is_file():
                     yield path.relative_to(self.root).as_posix()
 
+    def copies(self, key: str) -> int:
+        return int(self.exists(key))
+
+    def delete(self, key: str, *, keep_latest: bool = False) -> None:
+        if not keep_latest:
+            with self._explained("delete", key), suppress(FileNotFoundError):
+                (self.root / key).unlink()
+                _sync((self.root / key).parent)
+
+    def require_delete(self) -> None:
+        for folder, _, _ in os.walk(self.root):
+            if not os.access(folder, os.W_OK | os.X_OK):
+                raise StoreError(
+                    f"Cannot delete from {folder}, so nothing changed. Erase as a user who may write there."
+                )
+
     def _write(self, key: str, data: bytes, move: Callable[[Path, Path], None]) -> bool:
         """The bytes reach the disk before they get their name, and the name before we return."""
         target, draft = self.root / key, self.root / "tmp" / uuid.uuid4().hex
@@ -51,6 +67,8 @@ class Folder:
                 move(draft, target)
             except FileExistsError:
                 return False
+            except FileNotFoundError as error:
+                raise StoreUnavailableError(f"An erasure took away {draft} while it was written. Try again.") from error
             finally:
                 draft.unlink(missing_ok=True)
             _sync(target.parent)

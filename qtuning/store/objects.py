@@ -2,16 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from qtuning.errors import DamagedStoreError, StoreError
+from qtuning.errors import DamagedStoreError, ErasedError, StoreError
 from qtuning.records import Record
 from qtuning.store.backend import Backend, claim
-from qtuning.store.encoding import R, canonical, parse, sha256
+from qtuning.store.encoding import R, canonical, padded, parse, sha256
 from qtuning.store.local import write_whole
 
 OBJECTS = "files/md5/"
@@ -41,15 +41,26 @@ class Ref(Record):
         return data
 
 
+class Erased(Record):
+    """A key whose bytes were deleted for good. Nothing later names it, so to delete it is always safe."""
+
+    revision: int
+    stand_in: Ref | None = None
+    """What is read in its place: the same record without the erased text. Rows and snapshots have none."""
+
+
 class Objects:
     def __init__(self, backend: Backend, cache: Path | None = None) -> None:
         self.backend = backend
         self.cache = cache
+        self.erased: Mapping[str, Erased] = {}
+        """By key, as of the latest head that has been seen."""
+        self.look_for_erasures: Callable[[], object] = lambda: None
         self.parsed = lru_cache(64)(self._parsed)
 
     def put(self, data: bytes) -> Ref:
         """Returns once the store holds exactly these bytes. A damaged copy that was there is healed."""
-        ref = Ref.of(data)
+        ref = Ref.of(data := self.spelling(data))
         found = claim(self.backend, ref.key, data)
         if found != data:
             if Ref.of(found).md5 == ref.md5:
@@ -58,7 +69,31 @@ class Objects:
         self._keep(ref, data)
         return ref
 
+    def spelling(self, data: bytes) -> bytes:
+        """As `put` stores it. What equals an erased object is padded, so that it gets another key."""
+        while self.erased and Ref.of(data).key in self.erased:
+            data = padded(data)
+        return data
+
+    def current(self, ref: Ref) -> Ref:
+        """Its stand-in, if it has one."""
+        if (erased := self.erased.get(ref.key)) and not erased.stand_in:
+            raise ErasedError(f"This version was erased at revision {erased.revision}, which cannot be undone.")
+        return erased.stand_in if erased and erased.stand_in else ref
+
     def get(self, ref: Ref) -> bytes:
+        current = self.current(ref)
+        try:
+            return self.stored(current)
+        except DamagedStoreError:
+            with suppress(StoreError):
+                self.look_for_erasures()
+            if self.current(ref) == current:
+                raise
+        return self.get(ref)
+
+    def stored(self, ref: Ref) -> bytes:
+        """Whatever has been erased."""
         if self.cache:
             with suppress(OSError, DamagedStoreError):
                 return ref.check((self.cache / ref.sha256).read_bytes())

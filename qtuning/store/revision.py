@@ -5,19 +5,20 @@ from functools import cached_property
 
 from qtuning.errors import NotFoundError
 from qtuning.store.ledger import Ledger
-from qtuning.store.objects import Objects, Ref
-from qtuning.store.schema import Check, Entry, Latest, Learned, State, Step, Tag, Waiting
+from qtuning.store.objects import Erased, Objects, Ref
+from qtuning.store.schema import Check, Entry, Latest, Learned, Retired, State, Step, Tag, Waiting
 
 
 class Revision:
-    def __init__(self, objects: Objects, entry: Entry) -> None:
+    def __init__(self, objects: Objects, entry: Entry, state: State | None = None) -> None:
         self.objects = objects
         self.entry = entry
         self.number = entry.number
-        self.state = state = objects.load(entry.state, State)
+        self.state = state = state or objects.load(entry.state, State)
         self.learned = Ledger(objects, state.learned, Learned)
         self.tasks = Ledger(objects, state.tasks, Learned)
         self.checks = Ledger(objects, state.checks, Check)
+        self.retired = Ledger(objects, state.retired, Retired)
         self.latest = Ledger(objects, state.latest, Latest)
         self.held = Ledger(objects, state.held, Waiting)
         self.retrying = Ledger(objects, state.retrying, Waiting)
@@ -34,8 +35,22 @@ class Revision:
             raise self.no_task(name)
         return self.tasks[name]
 
+    def versions(self, name: str) -> list[Learned]:
+        return [learned for learned in self.learned.values() if learned.task == name]
+
+    def is_erased(self, version: Learned) -> Erased | None:
+        """Whether any of its rows are gone, or its snapshot."""
+        return erasure_of(self.objects, self.objects.load(version.step, Step)) if self.objects.erased else None
+
     def no_task(self, name: str) -> NotFoundError:
-        if any(held.task == name for held in self.held.values()):
+        if (retired := self.retired.get(name)) and self.is_erased(
+            max(self.versions(name), key=lambda one: one.revision)
+        ):
+            hint = f"It was retired at revision {retired.revision}, and its rows are erased."
+        elif retired:
+            back = f"qtuning rollback {retired.revision - 1} --task {name}"
+            hint = f"It was retired at revision {retired.revision}: `{back}` brings it back."
+        elif any(held.task == name for held in self.held.values()):
             hint = f"It is held: `qtuning retry {name}` puts it back in line."
         elif near := get_close_matches(name, self.tasks, n=1):
             hint = f"Did you mean {near[0]}?"
@@ -59,3 +74,8 @@ class Revision:
             found.append((ref, step := self.objects.load(ref, Step)))
             ref = step.parent
         return found[::-1]
+
+
+def erasure_of(objects: Objects, step: Step) -> Erased | None:
+    refs = (*step.data.splits.values(), step.training.snapshot)
+    return next(filter(None, (objects.erased.get(ref.key) for ref in refs)), None)

@@ -11,7 +11,9 @@ from qtuning.store.encoding import FORMAT
 from qtuning.store.ledger import Chunks
 from qtuning.store.objects import Ref
 
-EntryKind = Literal["init", "learn", "hold", "skip", "config", "tag", "rollback", "forget", "retry", "discard"]
+EntryKind = Literal[
+    "init", "learn", "hold", "skip", "config", "tag", "rollback", "forget", "retry", "discard", "retire", "erase"
+]
 
 
 class Sealed(Record):
@@ -29,6 +31,8 @@ class Numbered(Sealed):
     """Random, so that a writer can tell its own record from a rival's."""
     time: datetime
     actor: str
+    stands_for: str | None = None
+    """The hash of an erased record whose place in the chain this one takes. The log vouches for it."""
 
 
 class Entry(Numbered):
@@ -167,6 +171,10 @@ class Latest(Record):
     arrival: int
 
 
+class Retired(Record):
+    revision: int
+
+
 class Tag(Record):
     revision: int
 
@@ -185,6 +193,8 @@ class Knowledge(Record):
     tasks: Chunks = ()
     """By name, the version that answers."""
     checks: Chunks = ()
+    retired: Chunks = ()
+    """By name, the tasks that were switched off and have not been learned since."""
 
 
 class State(Knowledge):
@@ -197,3 +207,7 @@ class State(Knowledge):
     discarded: Chunks = ()
     """Arrivals that were discarded, or held by `forget`, before the cursor reached them."""
     tags: Chunks = ()
+    erased: Chunks = ()
+    """By key. No rollback restores it."""
+    rebuilt_from: str | None = None
+    """The hash of the first entry of the stream that this one was rebuilt from."""

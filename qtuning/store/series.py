@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from qtuning.errors import DamagedStoreError, NewerFormatError
 from qtuning.store.backend import Backend, claim
 from qtuning.store.encoding import FORMAT, canonical, parse, sha256
+from qtuning.store.objects import Objects
 from qtuning.store.schema import Numbered, Sealed
 
 S = TypeVar("S", bound=Sealed)
@@ -48,7 +49,9 @@ def _with_hash(fields: dict[str, Any]) -> bytes:
 
 
 class Series(Generic[N]):
-    def __init__(self, backend: Backend, folder: str, kind: type[N]) -> None:
+    def __init__(self, backend: Backend, folder: str, kind: type[N], objects: Objects | None = None) -> None:
+        """With `objects`, an erased record's stand-in is read, even before it has taken the record's place."""
+        self.objects = objects
         self.backend = backend
         self.folder = folder
         self.kind = kind
@@ -57,6 +60,8 @@ class Series(Generic[N]):
         return f"{self.folder}/{number:08d}.json"
 
     def find(self, number: int) -> N | None:
+        if self.objects and (erased := self.objects.erased.get(self.key(number))) and erased.stand_in:
+            return self.decode(number, self.objects.stored(erased.stand_in))
         data = self.backend.read(self.key(number))
         return None if data is None else self.decode(number, data)
 
@@ -69,7 +74,7 @@ class Series(Generic[N]):
         record = unseal(self.kind, data, self.key(number))
         if record.number != number:
             raise DamagedStoreError(f"{self.key(number)} is damaged: it holds number {record.number}. {_VERIFY}")
-        return record
+        return record.model_copy(update={"hash": record.stands_for}) if record.stands_for else record
 
     def append(self, record: N) -> N | None:
         """Returns the record with its hash, or None if another took its number."""

@@ -1,12 +1,16 @@
 """A stream's log, inbox and objects."""
 
+import json
+from itertools import chain
 from pathlib import Path
 
 from qtuning.errors import NotFoundError
 from qtuning.store.backend import Backend
-from qtuning.store.objects import Objects
+from qtuning.store.encoding import parse
+from qtuning.store.ledger import Chunks
+from qtuning.store.objects import Erased, Objects
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Arrival, Entry
+from qtuning.store.schema import Arrival, Entry, State
 from qtuning.store.series import Series
 
 
@@ -16,7 +20,11 @@ class Store:
         self.url = backend.url
         self.objects = Objects(backend, cache)
         self.log = Series(backend, "log", Entry)
-        self.inbox = Series(backend, "inbox", Arrival)
+        self.inbox = Series(backend, "inbox", Arrival, self.objects)
+        self.erasures: Chunks = ()
+        """The ledger that `objects.erased` was read from."""
+        self._noted = -1
+        self.objects.look_for_erasures = lambda: self.note_erasures(self.last_entry(self._noted))
 
     def last_entry(self, known: int = -1) -> Entry:
         number = self.log.last(known)
@@ -26,3 +34,14 @@ class Store:
 
     def revision(self, number: int) -> Revision:
         return Revision(self.objects, self.log.get(number))
+
+    def note_erasures(self, head: Entry) -> State:
+        """Reads past every stand-in, since neither a state nor this ledger ever has one."""
+        state = parse(State, json.loads(self.objects.stored(head.state)), head.state.key)
+        if head.number > self._noted and state.erased != self.erasures:
+            layers = (json.loads(self.objects.stored(chunk.object)).items() for chunk in state.erased)
+            self.objects.erased = {key: parse(Erased, fields, "An erasure") for key, fields in chain(*layers)}
+            self.objects.parsed.cache_clear()
+            self.erasures = state.erased
+        self._noted = max(self._noted, head.number)
+        return state

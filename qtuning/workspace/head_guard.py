@@ -28,7 +28,7 @@ class HeadGuard:
         entry = self.store.last_entry(number)
         if entry.number > number:
             self.remember(entry)
-        return Revision(self.store.objects, entry)
+        return Revision(self.store.objects, entry, self.store.note_erasures(entry))
 
     def seen(self) -> tuple[int, str] | None:
         note = read_note(self.note)

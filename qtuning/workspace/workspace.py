@@ -5,21 +5,23 @@ from __future__ import annotations
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qtuning.errors import SettingError
+from qtuning.errors import DamagedStoreError, SettingError
 from qtuning.lineage.view import write_view
 from qtuning.settings import Machine
 from qtuning.settings.keys import changed
 from qtuning.store.backend import open_backend
+from qtuning.store.local import read_note, write_note
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.store import Store
 from qtuning.workspace.config import find_root, read_workspace_config, write_workspace_config
 from qtuning.workspace.head_guard import HeadGuard
+from qtuning.workspace.traces import remove_traces
 
 if TYPE_CHECKING:
     from qtuning.inference.answerer import Answerer
@@ -38,6 +40,7 @@ class Workspace:
         self.guard = HeadGuard(self.store, self.private / "head")
         self._engine: Engine[Answerer] | None = None
         self._answering: Engine[Responder] | None = None
+        self._erasures = self.store.erasures
         self._loading = threading.RLock()
 
     @classmethod
@@ -50,7 +53,24 @@ class Workspace:
         self.machine, self._engine, self._answering = machine, None, None
 
     def head(self) -> Revision:
-        return self.guard.head()
+        """An erasure that this workspace has not seen before takes its copies along."""
+        head = self.guard.head()
+        if (erasures := self.store.erasures) != self._erasures:
+            self._erasures = erasures
+            for engine in filter(None, (self._engine, self._answering)):
+                engine.clear()
+            if read_note(self.private / "erased") != erasures[-1].object.sha256:
+                with suppress(OSError):  # One that cannot be written to can still read its stream.
+                    self.remove_traces(head)
+        return head
+
+    def remove_traces(self, head: Revision) -> None:
+        with self.locked("view"):
+            remove_traces(self.root, self.private, self.store.objects.erased)
+            if (self.root / "dvc.yaml").exists():
+                with suppress(DamagedStoreError):  # `verify` names it.
+                    write_view(self.root, self.store, head.number, self.private / "view")
+            write_note(self.private / "erased", self.store.erasures[-1].object.sha256)
 
     def at(self, revision: int | str | None) -> Revision:
         """By number or by tag. None is the head."""
@@ -66,6 +86,7 @@ class Workspace:
             return self._engine
 
     def answerer(self, revision: Revision, snapshot: Ref) -> Answerer:
+        self.store.objects.current(snapshot)
         return self.engine(revision).load(snapshot.sha256, partial(self.store.objects.get, snapshot))
 
     def answering(self, revision: Revision) -> Engine[Responder]:
@@ -80,12 +101,14 @@ class Workspace:
             return self._answering
 
     def responder(self, revision: Revision, snapshot: Ref) -> Responder:
+        self.store.objects.current(snapshot)
         return self.answering(revision).load(snapshot.sha256, partial(self.store.objects.get, snapshot))
 
     def update_view(self) -> None:
         """Brings the DVC view up to the head."""
+        self.head()
         with self.locked("view"):
-            write_view(self.root, self.store, self.head().number, self.private / "view")
+            write_view(self.root, self.store, self.guard.head().number, self.private / "view")
 
     @contextmanager
     def locked(self, purpose: str) -> Iterator[None]:

@@ -26,8 +26,11 @@ def learned(stream):
     return [entry.task for entry in stream.log() if entry.kind == "learn"]
 
 
-def die_at(monkeypatch, fatal):
-    """Each request is a point of death, and a write is two: before it lands, and after."""
+def die_at(monkeypatch, fatal, reads=True):
+    """Each request is a point of death, and a write is two: before it lands, and after.
+
+    Death at a read leaves what death after the last write does, so long work may leave those points out.
+    """
     points = count()
 
     def point():
@@ -37,16 +40,16 @@ def die_at(monkeypatch, fatal):
     def wrap(name):
         real = getattr(Folder, name)
 
-        def request(self, *arguments):
+        def request(self, *arguments, **options):
             point()
-            result = real(self, *arguments)
-            if name == "create":
+            result = real(self, *arguments, **options)
+            if name in ("create", "replace", "delete"):
                 point()
             return result
 
         monkeypatch.setattr(Folder, name, request)
 
-    for name in ("read", "exists", "create"):
+    for name in ("read", "exists") * reads + ("create", "replace", "delete"):
         wrap(name)
 
 
@@ -57,6 +60,7 @@ WORK = {
     "append": lambda stream: stream.add("a", rows(3)["train"], append=True),
     "rollback": lambda stream: stream.rollback(1),
     "forget": lambda stream: "a" in stream.status().tasks and stream.forget("a"),
+    "retire": lambda stream: stream.retire("a"),
 }
 
 

@@ -150,3 +150,13 @@ def test_it_writes_nothing_to_the_store_and_does_without_a_cache_on_disk(serve, 
     (Path(stream.status().store) / "log" / "00000005.json").unlink()
     server.poll()
     assert server.http.get("/healthz").json()["store"] == "damaged"
+
+
+def test_an_erasure_takes_old_versions_out_of_a_running_server(serve, stream):
+    server = serve()
+    assert server.predict(("a", "red"), revision=1).status_code == 200
+    stream.erase("a")
+    server.poll()
+    old, live = server.predict(("a", "red"), revision=1), server.predict(("a", "red"))
+    assert (old.status_code, live.status_code, "erased at revision 5" in old.text) == (404, 404, True)
+    assert (server.metric("cached_prompts"), server.http.get("/healthz").json()["status"]) == (2, "ok")

@@ -42,7 +42,7 @@ def faulty_proxy(endpoint, fault):
             self.end_headers()
             self.wfile.write(b"" if self.command == "HEAD" else content)
 
-        do_GET = do_PUT = do_HEAD = relay
+        do_GET = do_PUT = do_DELETE = do_HEAD = relay
 
         def log_message(self, *_):
             pass

@@ -14,7 +14,7 @@ from qtuning.models.tokens.limits import length_sorted_batches
 from qtuning.models.tokens.tokenizer import load_tokenizer, second_start
 from qtuning.records import Answer, ModelPin
 
-BATCH_TOKENS = 512
+BATCH_TOKENS = 256
 """More gain nothing in the products, and leave the CPU's cache."""
 
 

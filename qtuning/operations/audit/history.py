@@ -36,6 +36,7 @@ def status(workspace: Workspace) -> Status:
         held=list(reasons),
         held_reasons=reasons,
         tags={name: tag.revision for name, tag in head.tags.items()},
+        retired=head.retired.keys_by("revision"),
     )
 
 
@@ -51,7 +52,7 @@ def queue_status(revision: Revision) -> QueueStatus:
 def log(
     workspace: Workspace, task: str | None, since: datetime | None, until: datetime | None, with_scores: bool
 ) -> list[LogEntry]:
-    """A time with no zone is UTC. The entries of a task include the rollbacks and forgets that changed its answers."""
+    """A time with no zone is UTC. The entries of a task include all others that changed its answers."""
     head, store = workspace.head(), workspace.store
     since, until = (time and time.replace(tzinfo=time.tzinfo or UTC) for time in (since, until))
     tags = _tags_by_revision(head)
@@ -59,7 +60,7 @@ def log(
     def concerns(entry: Entry) -> bool:
         if task is None or entry.task == task:
             return True
-        if entry.kind not in ("rollback", "forget"):
+        if entry.kind not in ("rollback", "forget", "erase"):
             return False
         return store.revision(entry.number - 1).tasks.get(task) != Revision(store.objects, entry).tasks.get(task)
 

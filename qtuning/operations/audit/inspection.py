@@ -3,8 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import Any
 
-from qtuning.errors import DamagedStoreError
+from qtuning.errors import DamagedStoreError, NotFoundError, StoreError
 from qtuning.results import Damage, Verification
 from qtuning.store.encoding import parse
 from qtuning.store.objects import OBJECTS, Ref
@@ -14,6 +18,7 @@ from qtuning.workspace.workspace import Workspace
 
 HINTS = ("drafts/", "seen/")
 """Sealed files that save work. The log names none of them."""
+STILL_THERE = "was erased and should be gone. Run the `qtuning erase` again to delete it"
 
 
 class Inspection:
@@ -24,6 +29,9 @@ class Inspection:
         self.problems: dict[str, str] = {}
         self.refs: dict[str, Ref] = {}
         self.dependants: defaultdict[str, set[str]] = defaultdict(set)
+        self.steps: dict[Ref, Step] = {}
+        self.reasons: set[Ref] = set()
+        """The chunks of the ledgers that say why an arrival is held."""
         self._last_arrival = 0
         seen = workspace.guard.seen()
         self.entries = self._read(self.store.log, 0, seen[0] if seen else 0)
@@ -31,12 +39,21 @@ class Inspection:
             self.problems[self.store.log.key(seen[0])] = f"was rewritten: this workspace saw the hash {seen[1]}"
         if expect and not any(entry.hash.startswith(expect.lower()) for entry in self.entries.values()):
             self.problems["log"] = f"holds no revision with the hash {expect}: it was cut short or rewritten"
+        self.knows_erasures = False
+        """If not, what is gone on purpose cannot be told from what is missing."""
+        with suppress(DamagedStoreError, NotFoundError):
+            if self.entries and max(self.entries) == max(self.store.log.listed()):
+                self.store.note_erasures(self.entries[max(self.entries)])
+                self.knows_erasures = True
+        self.erased = self.store.objects.erased
         self._learned_from: dict[int, Step] = {}
         for entry in self.entries.values():
             self._visit(entry.state, (), self._state)
         self.arrivals = self._read(self.store.inbox, 1, self._last_arrival)
         self._inbox()
-        self._unreferenced()
+        self.orphans = self._unreferenced()
+        self.left_over = [key for key in self.erased if not self._is_gone(key)]
+        self.problems |= dict.fromkeys(self.left_over, STILL_THERE)
         for key in (key for folder in HINTS for key in self.store.backend.keys(folder)):
             if not is_sealed(self.store.backend.read(key) or b"", key):
                 self.problems[key] = "does not match its hash (it only saves work, and may be deleted)"
@@ -48,6 +65,7 @@ class Inspection:
             revision=head.number if head else -1,
             hash=head.hash if head else None,
             objects=len(self.refs),
+            erased=len(self.erased),
             damaged=[
                 Damage(key=key, problem=problem, tasks=sorted(self.dependants[key]))
                 for key, problem in sorted(self.problems.items())
@@ -71,12 +89,16 @@ class Inspection:
                 self.problems[key] = "is missing"
                 continue
             records[number] = record
+            if record.stands_for and key not in self.store.objects.erased:
+                self.problems[key] = "was rewritten: it stands for a record that no revision erased"
             if record.parent and number - 1 in records and record.parent != records[number - 1].hash:
                 self.problems[series.key(number - 1)] = f"was rewritten: {key} follows another record"
         return records
 
     def _visit(self, ref: Ref | None, tasks: Iterable[str], read: Callable[[bytes], None] | None = None) -> None:
         """Checks an object once, and notes who needs it every time."""
+        if ref and ref.key in self.erased:
+            ref = self.erased[ref.key].stand_in
         if ref is None:
             return
         self.dependants[ref.key].update(tasks)
@@ -97,25 +119,26 @@ class Inspection:
         self._last_arrival = max(self._last_arrival, state.cursor)
         for chunk in (*state.learned, *state.tasks):
             self._visit(chunk.object, (), self._tasks)
-        for chunks in (state.checks, state.latest, state.held, state.retrying, state.discarded, state.tags):
-            for chunk in chunks:
-                self._visit(chunk.object, ())
+        self.reasons.update(chunk.object for chunk in (*state.held, *state.retrying, *state.discarded))
+        others = (state.checks, state.retired, state.latest, state.tags, state.erased)
+        for chunk in chain(state.held, state.retrying, state.discarded, *others):
+            self._visit(chunk.object, ())
         self._visit(state.memory, ())
-        self._visit(state.tip, (), self._step)
+        self._visit(state.tip, (), partial(self._step, state.tip))
 
     def _tasks(self, data: bytes) -> None:
         for fields in filter(None, json.loads(data).values()):
             learned = parse(Learned, fields, "A state")
-            self._visit(learned.step, [learned.task], self._step)
+            self._visit(learned.step, [learned.task], partial(self._step, learned.step))
             for ref in (learned.snapshot, learned.test):
                 self._visit(ref, [learned.task])
 
-    def _step(self, data: bytes) -> None:
-        step = parse(Step, json.loads(data), "A step")
+    def _step(self, ref: Any, data: bytes) -> None:
+        step = self.steps[ref] = parse(Step, json.loads(data), "A step")
         self._learned_from[step.arrival] = step
         made = (step.training.before, step.training.snapshot, step.training.memory, step.metrics)
-        for ref in (*step.data.splits.values(), *made):
-            self._visit(ref, [step.task])
+        for part in (*step.data.splits.values(), *made):
+            self._visit(part, [step.task])
 
     def _inbox(self) -> None:
         for number, step in self._learned_from.items():
@@ -123,15 +146,28 @@ class Inspection:
             self.dependants[key].add(step.task)
             if number in self.arrivals and self.arrivals[number].hash != step.arrival_hash:
                 self.problems[key] = "was rewritten after it was learned"
+        for erased in self.erased.values():
+            self._visit(erased.stand_in, ())
         for arrival in self.arrivals.values():
             for ref in arrival.data.splits.values() if arrival.data else ():
                 self._visit(ref, [arrival.task])
 
-    def _unreferenced(self) -> None:
+    def _unreferenced(self) -> list[str]:
         """A run that died leaves objects that nothing names. Their address still vouches for them."""
-        for key in self.store.backend.keys(OBJECTS):
-            if key not in self.refs and Ref.of(self.store.backend.read(key) or b"").key != key:
+        orphans = [key for key in self.store.backend.keys(OBJECTS) if key not in self.refs and key not in self.erased]
+        for key in orphans:
+            if (data := self.store.backend.read(key)) is not None and Ref.of(data).key != key:
                 self.problems[key] = "does not match its name (no revision that can be read needs it)"
+        return orphans
+
+    def _is_gone(self, key: str) -> bool:
+        """An arrival's place in the chain holds its stand-in. Older versions count where we may list them."""
+        backend, stand_in = self.store.backend, None if key.startswith(OBJECTS) else self.erased[key].stand_in
+        if ((data := backend.read(key)) and Ref.of(data)) != stand_in:
+            return False
+        with suppress(StoreError):
+            return backend.copies(key) == bool(stand_in)
+        return True
 
 
 def is_sealed(data: bytes, key: str) -> bool:

@@ -1,9 +1,12 @@
 """Restores damaged bytes from a copy of the store. The copy is trusted only where a hash of ours vouches for it."""
 
+from contextlib import suppress
+
 from qtuning.errors import DamagedStoreError
 from qtuning.operations.audit.inspection import HINTS, Inspection, is_sealed
 from qtuning.store.backend import open_backend
 from qtuning.store.objects import OBJECTS, Ref
+from qtuning.store.schema import State
 from qtuning.store.series import N, Series
 from qtuning.store.store import Store
 from qtuning.workspace.workspace import Workspace
@@ -17,13 +20,25 @@ def repair(workspace: Workspace, url: str) -> list[str]:
     repaired: list[str] = []
     while True:
         found, before = Inspection(workspace), len(repaired)
-        for key in sorted(found.problems.keys() - repaired):
+        for key in sorted(_repairable(found) - {*repaired}):
             data = copy.backend.read(key)
             if data is not None and _belongs(workspace, found, key, data):
                 store.backend.replace(key, data)
                 repaired.append(key)
         if len(repaired) == before:
             return repaired
+
+
+def _repairable(found: Inspection) -> set[str]:
+    """The copy may be from before an erasure. So until the head says what was erased, only that is repaired."""
+    if found.knows_erasures:
+        return found.problems.keys() - found.erased.keys()
+    needed = set()
+    if head := found.entries.get(max(found.store.log.listed(), default=-1)):
+        needed.add(head.state.key)
+        with suppress(DamagedStoreError):
+            needed |= {chunk.object.key for chunk in found.store.objects.load(head.state, State).erased}
+    return {key for key in found.problems if key.startswith("log/") or key in needed}
 
 
 def _belongs(workspace: Workspace, found: Inspection, key: str, data: bytes) -> bool:

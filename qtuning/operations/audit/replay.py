@@ -23,7 +23,7 @@ from qtuning.workspace.workspace import Workspace
 
 
 def replay_revision(workspace: Workspace, revision: Revision) -> list[Replay]:
-    if revision.entry.kind not in ("learn", "forget"):
+    if revision.entry.kind not in ("learn", "forget", "erase"):
         raise InputError(f"Revision {revision.number} ({revision.entry.kind}) trained nothing. Choose a `learn`.")
     return [_compare(workspace, ref, step) for ref, step in revision.steps(revision.entry.new_steps)]
 
@@ -48,13 +48,18 @@ def replay_stage(workspace: Workspace, name: str) -> None:
 
 def _compare(workspace: Workspace, ref: Ref, step: Step) -> Replay:
     get, logged = workspace.store.objects.get, step.training
+    for part in (*step.data.splits.values(), logged.snapshot):
+        workspace.store.objects.current(part)
     before = get(logged.before) if logged.before else b""
     trained, scores = _train_again(workspace, step, before, lambda split: get(step.data.splits[split]))
     then, now = {**logged.versions, "device": logged.report.device}, {**versions(), "device": trained.report.device}
     return Replay(
         step=step_id(ref),
         task=step.task,
-        identical=(Ref.of(trained.snapshot), Ref.of(trained.memory)) == (logged.snapshot, logged.memory),
+        identical=all(
+            stored in (Ref.of(made), Ref.of(workspace.store.objects.spelling(made)))
+            for stored, made in ((logged.snapshot, trained.snapshot), (logged.memory, trained.memory))
+        ),
         logged_score=step.scores.score,
         score=scores.score,
         differences=[

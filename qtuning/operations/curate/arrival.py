@@ -10,7 +10,7 @@ from qtuning.operations.commits import check_reason
 from qtuning.operations.configuration import settings_with
 from qtuning.operations.curate.submission import Request, submit_version
 from qtuning.operations.inbox import read_pending
-from qtuning.operations.versions import Version, edited, expected_version, version_after
+from qtuning.operations.versions import Version, edited, expected_version, require_unretired, version_after
 from qtuning.records import Relabel
 from qtuning.results import Added
 from qtuning.settings.keys import flatten, require_scope
@@ -47,6 +47,7 @@ def add(workspace: Workspace, name: str, source: Any, options: ReadOptions, requ
 def append(workspace: Workspace, name: str, source: Any, options: ReadOptions, request: Request) -> Added:
     head, own = _begin(workspace, name, request)
     base = expected_version(workspace.store, head, name)
+    require_unretired(head, base, name)
     options = replace(inheriting(options, base.rows), appending=True) if base else options
     rows, unlabelled = read_additions(source, options, base.rows if base else None)
     rows = _with_choices(rows, options)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from qtuning.models.compatibility import check_kind
@@ -72,7 +73,11 @@ def submit_version(
         fields, hashed = {"relabel": content, "origin": Origin(location="relabel")}, [content.model_dump()]
     else:
         origin = dropped.origin if dropped else Origin(location=content.origin, revision=content.revision)
-        fields = {"data": store_rows(store.objects, content), "append": version.edit is not None, "origin": origin}
+        fields = {
+            "rows": partial(store_rows, store.objects, content),
+            "append": version.edit is not None,
+            "origin": origin,
+        }
         hashed = [digest(content), *["append"] * fields["append"]]
     identity = sha256(canonical([*hashed, own]))
 
@@ -83,8 +88,10 @@ def submit_version(
             return any(
                 one and (one.digest, one.origin.location) == (identity, dropped.origin.location) for one in since
             )
-        kept = is_pending(head, latest.number) or key in head.held or (key in head.learned and not version.edit)
-        return latest.digest == identity and (kept or dropped is not None)
+        answers = key in head.learned and not version.edit and name not in head.retired
+        kept = is_pending(head, latest.number) or key in head.held or answers
+        whole = not any(ref.key in store.objects.erased for ref in (latest.data.splits.values() if latest.data else ()))
+        return latest.digest == identity and ((kept and whole and not latest.stands_for) or dropped is not None)
 
     arrival, queued = submit(
         workspace, name, is_repeat=is_repeat, digest=identity, settings=own, reason=request.reason, **fields

@@ -30,6 +30,7 @@ def publish(workspace: Workspace, job: Job, step: Step) -> Outcome | None:
             "checks": head.checks.with_changes(
                 {name: Check(score=score, revision=learned.revision) for name, score in scores.items()}
             ),
+            "retired": head.retired.with_changes({job.task: None} if job.task in head.retired else {}),
             "held": head.held.with_changes(dict.fromkeys(_superseded(workspace, head, job.arrival))),
         }
         edit = f" ({step.edit.changes.describe()})" if step.edit else ""
@@ -94,6 +95,7 @@ def _still_due(base: Revision, head: Revision, item: Pending) -> bool:
         is_pending(head, item.number)
         and all(int(number) >= item.number for number in head.retrying)
         and (head.state.tip, head.state.settings) == (base.state.tip, base.state.settings)
+        and head.state.erased == base.state.erased
         and _same_task(base, head, item.task)
     )
 

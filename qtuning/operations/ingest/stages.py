@@ -55,6 +55,8 @@ class Stages:
         return self.train(job, self.pull(job), *self.make_room(job))
 
     def pull(self, job: Job) -> dict[str, pa.Table]:
+        for ref in job.data.splits.values():
+            self.objects.current(ref)
         try:
             files = pull(self.workspace.store.url, job.data)
         except StoreUnavailableError as failure:

@@ -8,6 +8,7 @@ from qtuning.operations.ingest.job import Job, Progress, learned_by, tip_at
 from qtuning.operations.undo.plans import Plan, stale_tags
 from qtuning.operations.undo.waiting import out_of_line, waiting_for
 from qtuning.results import Change
+from qtuning.store.ledger import Chunks
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Check, Learned, Step, Waiting
@@ -25,7 +26,7 @@ class Forget:
         self.workspace = workspace
         self.task = task
         self.progress = progress
-        self._trained: dict[tuple[Ref | None, int], tuple[Ref, Step]] = {}
+        self._trained: dict[tuple[Ref | None, Ref, Chunks], tuple[Ref, Step]] = {}
 
     def plan(self, head: Revision) -> Plan:
         chain = head.steps()
@@ -45,7 +46,7 @@ class Forget:
             head.task(self.task)
         waiting = waiting_for(self.workspace, head, self.task, "It waited when its task was forgotten.")
         affected.sort(key=lambda learned: (order.get(learned.step, len(chain)), learned.arrival))
-        later = [learned for learned in affected if learned.task != self.task]
+        later = [learned for learned in affected if learned.task != self.task and not head.is_erased(learned)]
         first_undone = min((learned.revision for learned in affected), default=head.number + 1)
         change = Change(
             kind="forget",
@@ -66,7 +67,7 @@ class Forget:
         for old in later:
             link = self._relearn(head, link, old)
             learned[str(old.arrival)] = new = learned_by(*link, head.number + 1)
-            if head.tasks[old.task] == old:
+            if head.tasks.get(old.task) == old:
                 live[old.task] = new
         checks = {name: Check(score=new.score, revision=new.revision) if new else None for name, new in live.items()}
         changes = {
@@ -75,6 +76,7 @@ class Forget:
             "held": head.held.with_changes(waiting),
             "learned": head.learned.with_changes(learned),
             "tasks": head.tasks.with_changes(live),
+            "retired": head.retired.with_changes({self.task: None} if self.task in head.retired else {}),
             "checks": head.checks.with_changes(checks),
         }
         return Proposal("forget", head.state.model_copy(update=changes), summary, self.task, new_steps=len(later))
@@ -84,7 +86,7 @@ class Forget:
         from qtuning.operations.ingest.stages import Stages
 
         parent, previous = link
-        if (parent, old.arrival) not in self._trained:
+        if (work := (parent, old.step, head.state.erased)) not in self._trained:
             first = head.objects.load(old.step, Step)
             arrival = self.workspace.store.inbox.get(old.arrival)
             if arrival.hash != first.arrival_hash:
@@ -93,5 +95,5 @@ class Forget:
             job = Job(head, arrival, first.data, first.training.settings, parent, position, before, first.edit)
             stages = Stages(self.workspace, self.progress)
             step = stages.evaluate(job, stages.learn(job), {})
-            self._trained[parent, old.arrival] = head.objects.save(step), step
-        return self._trained[parent, old.arrival]
+            self._trained[work] = head.objects.save(step), step
+        return self._trained[work]

@@ -1,4 +1,4 @@
-"""A change is planned, shown, and then published as one entry. None deletes anything."""
+"""A change is planned, shown, and then published as one entry."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Confirm = Callable[[Change], bool]
 class Plan:
     change: Change
     """What a person is shown."""
-    propose: Callable[[], Proposal] | None
+    propose: Callable[[], Proposal | None] | None
     """Writes the objects. None where there is nothing to change."""
 
 
@@ -40,7 +40,7 @@ def carry_out(
     if not (published := commit(workspace, propose, reason=reason, flow_run=flow_run)):
         return shown[-1]
     before = workspace.store.revision(published.number - 1).tasks
-    scores = {name: (before[name].score, published.tasks[name].score) for name in shown[-1].relearned}
+    scores = {name: (before[name].score, published.tasks[name].score) for name in shown[-1].relearned if name in before}
     return shown[-1].model_copy(update={"revision": published.number, "scores": scores})
 
 

@@ -30,7 +30,7 @@ def plan_discard(workspace: Workspace, head: Revision, task: str) -> Plan:
     held = [key for key, waiting in head.held.items() if waiting.task == task]
     waiting = waiting_for(workspace, head, task, "Discarded.")
     if not held and not waiting:
-        raise NotFoundError(f"No arrival of {task!r} is held or waiting. To drop a learned task, use `qtuning forget`.")
+        raise NotFoundError(f"No arrival of {task!r} is held or waiting. A learned task goes with `qtuning retire`.")
     change = Change(kind="discard", summary=f"discarded {_arrivals([*held, *waiting])}")
 
     def propose() -> Proposal:

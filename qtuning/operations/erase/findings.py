@@ -1,0 +1,119 @@
+"""Every place in a store that holds the subject of an erasure."""
+
+import json
+from collections import defaultdict
+from dataclasses import replace
+
+import pyarrow as pa
+
+from qtuning.errors import DamagedStoreError
+from qtuning.operations.audit.inspection import Inspection
+from qtuning.operations.erase.subject import Subject
+from qtuning.operations.versions import load_rows
+from qtuning.store.objects import Ref
+from qtuning.store.schema import Arrival, Data, Step, Waiting
+from qtuning.tasks.data import TaskData, from_parquet
+from qtuning.tasks.splits import fingerprints
+from qtuning.workspace.workspace import Workspace
+
+
+class Findings:
+    def __init__(self, workspace: Workspace, subject: Subject) -> None:
+        self.subject, self.objects, self.store = subject, workspace.store.objects, workspace.store
+        self.inspection = found = Inspection(workspace)
+        if damaged := sorted(found.problems.keys() - found.left_over):
+            raise DamagedStoreError(f"{damaged[0]} is damaged, so it cannot be searched. Run `qtuning verify` first.")
+        self.rows: defaultdict[str, set[int]] = defaultdict(set)
+        """By task, the fingerprints of the rows."""
+        self._hits: dict[Ref, list[int]] = {}
+        self.doomed: set[str] = set()
+        """The keys of rows, snapshots and orphans."""
+        self.steps: dict[Ref, Step] = {}
+        self.reasons: dict[Ref, dict[str, Waiting | None]] = {}
+        self.arrivals: list[Arrival] = []
+        """The records that need a stand-in. Steps and reasons are given without the subject."""
+        for arrival in (one for one in found.arrivals.values() if subject.covers(one.task)):
+            if (arrival.data and self._note(arrival.task, arrival.data)) or subject.redacted(arrival) is not arrival:
+                self.arrivals.append(arrival)
+        for ref, step in found.steps.items():
+            if subject.covers(step.task):
+                self._in_step(ref, step)
+        for ref in found.reasons:
+            self._in_reasons(ref)
+        self.shared = self._spare_what_others_need()
+        if self.is_any or not subject.is_whole_task:
+            self._in_orphans()
+
+    @property
+    def is_any(self) -> bool:
+        return bool(self.doomed or self.steps or self.reasons or self.arrivals)
+
+    @property
+    def count(self) -> int:
+        return len(self.doomed) + len(self.steps) + len(self.reasons) + len(self.arrivals)
+
+    def search(self, data: Data) -> set[str]:
+        """The splits that hold the subject."""
+        splits = {split: ref for split, ref in data.splits.items() if ref.key not in self.objects.erased}
+        for ref in {*splits.values()} - self._hits.keys():
+            table = from_parquet(self.objects.get(ref))
+            self._hits[ref] = fingerprints(table.filter(pa.array(self.subject.rows_in(table), pa.bool_()))).tolist()
+        return {split for split, ref in splits.items() if self._hits[ref]}
+
+    def rest_of(self, data: Data) -> TaskData | None:
+        """None if an earlier erasure has taken some of it."""
+        if any(ref.key in self.objects.erased for ref in data.splits.values()):
+            return None
+        rows = load_rows(self.objects, self.subject.redacted(data))
+        kept = {
+            name: pa.array([not hit for hit in self.subject.rows_in(t)], pa.bool_()) for name, t in rows.splits.items()
+        }
+        return replace(rows, **{name: table.filter(kept[name]) for name, table in rows.splits.items()})
+
+    def _note(self, task: str, data: Data) -> set[str]:
+        for split in (hit := self.search(data)):
+            self.rows[task].update(self._hits[data.splits[split]])
+            self.doomed.add(data.splits[split].key)
+        return hit
+
+    def _in_step(self, ref: Ref, step: Step) -> None:
+        """A snapshot has nothing of its test rows."""
+        if self._note(step.task, step.data) - {"test"} and step.training.snapshot.key not in self.objects.erased:
+            self.doomed.add(step.training.snapshot.key)
+        if (clean := self.subject.redacted(step)) is not step:
+            self.steps[ref] = clean
+
+    def _in_reasons(self, ref: Ref) -> None:
+        held = {key: fields and Waiting(**fields) for key, fields in self.objects.parsed(ref).items()}
+        clean = {k: self.subject.redacted(v) if v and self.subject.covers(v.task) else v for k, v in held.items()}
+        if clean != held:
+            self.reasons[ref] = clean
+
+    def _spare_what_others_need(self) -> list[str]:
+        """One file added under two names is stored once. Returns the other tasks."""
+        others = {
+            key: [*filter(lambda t: not self.subject.covers(t), self.inspection.dependants[key])] for key in self.doomed
+        }
+        self.doomed = {key for key in self.doomed if not others[key]}
+        return sorted({task for tasks in others.values() for task in tasks})
+
+    def _in_orphans(self) -> None:
+        """Rows without the subject may be those of an `add` that is under way. Nothing tells what made a prompt."""
+        known, prompts = {row for rows in self.rows.values() for row in rows}, set()
+        for key in self.inspection.orphans:
+            data = self.store.backend.read(key) or b""
+            if data.startswith(b"PAR1"):
+                table = from_parquet(data)
+                holds = (
+                    known.intersection(fingerprints(table).tolist())
+                    if self.subject.task
+                    else self.subject.rows_in(table)
+                )
+                self.doomed |= {key} if any(holds) else set()
+            elif data.startswith(b'{"') and data.endswith(b"\n"):
+                named = self.subject.is_whole_task and b'"reason"' in data
+                self.doomed |= {key} if named or self.subject.is_in(json.loads(data)) else set()
+            elif data[8:9] == b"{":
+                prompts.add(key)
+        if self.is_any:
+            self.doomed |= prompts

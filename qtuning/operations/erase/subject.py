@@ -1,0 +1,89 @@
+"""What is to be erased, and rows and records without it."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from qtuning.errors import DataError, InputError
+from qtuning.records import Record
+from qtuning.tasks.data import TaskData
+from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.reader import with_test_rows
+
+R = TypeVar("R", bound=Record)
+
+_FREE_TEXT = {"error", "reason", "location", "columns", "labels", "new_labels", "relabel", "warnings"}
+"""The fields of arrivals, steps and holds that come from users' files."""
+
+
+class Subject:
+    """A task's rows, the rows that hold any of some strings, or those of one task that do."""
+
+    def __init__(self, task: str | None, containing: Sequence[str]) -> None:
+        if task is None and not containing:
+            raise InputError("Name a task, or give --containing TEXT for the rows that hold it.")
+        if not all(text.strip() for text in containing):
+            raise InputError("--containing is blank, which would match nearly every row. Give the text to erase.")
+        self.task, self._strings = task, [_folded(text) for text in containing]
+        self._names: dict[str, str] = {}
+
+    @property
+    def is_whole_task(self) -> bool:
+        return not self._strings
+
+    def covers(self, task: str) -> bool:
+        return self.task in (None, task)
+
+    def is_in(self, value: Any) -> bool:
+        """A string, or any that a JSON value holds."""
+        return any(string in text for text in map(_folded, strings_of(value)) for string in self._strings)
+
+    def rows_in(self, table: pa.Table) -> list[bool]:
+        if self.is_whole_task:
+            return [True] * len(table)
+        return [self.is_in([*row.values()]) for batch in table.to_batches(8192) for row in batch.to_pylist()]
+
+    def redacted(self, record: R) -> R:
+        """The record itself if it does not quote the subject."""
+        fields = record.model_dump(mode="json")
+        clean = self._without(fields, None)
+        return record if clean == fields else type(record).model_validate(clean)
+
+    def _without(self, value: Any, free: str | None) -> Any:
+        """Labels stay distinct. Of a whole task, only messages can quote a row."""
+        if isinstance(value, dict):
+            return {key: self._without(one, free or (key if key in _FREE_TEXT else None)) for key, one in value.items()}
+        if isinstance(value, list):
+            return [self._without(one, free) for one in value]
+        if not (free and isinstance(value, str)) or value.startswith("(erased"):
+            return value
+        if free in ("error", "reason"):
+            return "(erased: it may have quoted a row)" if self.is_whole_task or self.is_in(value) else value
+        return self._names.setdefault(value, f"(erased {len(self._names) + 1})") if self.is_in(value) else value
+
+
+def learnable(rows: TaskData, seed: int) -> TaskData | None:
+    """What an erasure left of a version, with new test rows if it took them all. None if that is too little."""
+    kind = KINDS[rows.kind]
+    if not len(rows.train) or (kind.has_labels and len(rows.labels) < (1 if kind.several else 2)):
+        return None
+    try:
+        return replace(with_test_rows("It", rows, seed), notes=())
+    except DataError:
+        return None
+
+
+def strings_of(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for one in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from strings_of(one)
+
+
+def _folded(text: str) -> str:
+    return re.sub(r"\s+", " ", unicodedata.normalize("NFKC", text).casefold())
