@@ -10,7 +10,7 @@ from prefect import Flow, get_client
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
 from prefect.events import DeploymentEventTrigger
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
 from prefect.schedules import Cron, Interval, Schedule
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
@@ -74,16 +74,17 @@ def deploy(
         raise InputError("deploy needs a Prefect server or Prefect Cloud. Set PREFECT_API_URL, or use `qtuning watch`.")
     require_api()
     for each in filter(None, (pool, gpu_pool)):
-        _require_pool(each.name)
-    name = deployment_name(store)
+        _require_pool(each.name, each.job_variables)
+    name, made = deployment_name(store), list[str]()
 
     def apply(flow: Flow[..., Any], on: Pool, parameters: dict[str, Any], **options: Any) -> dict[str, str]:
         placed = {"work_pool_name": on.name, "job_variables": dict(on.job_variables)}
         deployment = describe(flow, name, {"store": store, **parameters}, **placed, **options)
         try:
+            made.append(deployment.full_name)
             return {"name": deployment.full_name, "id": str(deployment.apply()), "pool": on.name}
-        except DeploymentApplyError as error:
-            raise QTuningError(f"Prefect refused the deployment {deployment.full_name}: {error}") from error
+        except (DeploymentApplyError, PrefectHTTPStatusError) as error:
+            raise QTuningError(_refusal(error, made, 3 + bool(gpu_pool))) from error
 
     trainers = [apply(deployed.train, gpu_pool, {"machine": machine})] if gpu_pool else []
     ingest = apply(
@@ -101,9 +102,30 @@ def deploy(
     return [ingest, *trainers, apply(deployed.rollback, pool, {}), apply(deployed.verify, pool, {})]
 
 
-def _require_pool(name: str) -> None:
+def _refusal(error: Exception, names: list[str], needed: int) -> str:
+    """Prefect Cloud answers 403 at a plan's limit, and the client's own error for that has no message."""
+    causes: list[BaseException] = [error]
+    while causes[-1].__cause__:
+        causes.append(causes[-1].__cause__)
+    answer = next((cause.response for cause in causes if isinstance(cause, PrefectHTTPStatusError)), None)
+    said = f"{answer.status_code}, {answer.text[:300]}" if answer else str(error)
+    advice = f" A stream needs {needed} deployments and an automation: free some, or use `qtuning watch`."
+    kept = f" Registered so far: {', '.join(names[:-1])}." * (len(names) > 1)
+    limited = bool(re.search("maximum|limit", said, re.I))
+    return f"Prefect refused the deployment {names[-1]} ({said}).{advice * limited}{kept}"
+
+
+def _require_pool(name: str, variables: Mapping[str, Any]) -> None:
     with get_client(sync_client=True) as client:
         try:
-            client.read_work_pool(name)
+            pool = client.read_work_pool(name)
         except ObjectNotFound as error:
-            raise NotFoundError(f"There is no work pool {name!r}. Make it with `prefect work-pool create`.") from error
+            raise NotFoundError(
+                f"There is no work pool {name!r}. Make it with `prefect work-pool create`. If your plan of Prefect "
+                "Cloud allows no pool of your own, use `qtuning watch`, which needs none."
+            ) from error
+    if pool.is_managed_pool and "pip_packages" not in variables:
+        raise InputError(
+            f"{name} is a managed pool, whose image has no qtuning. Name it in the job variable pip_packages, or use "
+            "a pool with workers of your own."
+        )

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from qtuning.flows.internals import post_event
 from qtuning.results import Added, Change, Outcome
 from qtuning.store.encoding import sha256
 
@@ -80,7 +81,7 @@ def _send(name: str, store: str, task: str | None, payload: dict[str, Any]) -> t
             settings.temporary_settings({} if runs else {settings.PREFECT_CLIENT_MAX_RETRIES: 0}),
             get_client(sync_client=True, httpx_settings={"timeout": TIMEOUT_SECONDS}) as client,
         ):
-            client.request("POST", "/events", json=[event.model_dump(mode="json")])
+            post_event(client, event)
     except Exception as error:
         logging.getLogger(__name__).debug("%s was not sent", name, exc_info=True)
         return (f"Prefect's API did not take the event {name} ({type(error).__name__}), so no automation saw it.",)

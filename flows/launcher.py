@@ -1,10 +1,15 @@
 """Starts the ingest flow from a command: on the user's Prefect server if there is one, else on a scratch server."""
 
 import logging
+import re
+import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from qtuning.errors import QTuningError
+from qtuning.flows.internals import console_handlers, deliver_events
 from qtuning.flows.local_server import local_server
 from qtuning.operations.inbox import pending
 from qtuning.operations.ingest.job import Progress
@@ -35,18 +40,39 @@ def launch_ingest(
 def prefect_api() -> Iterator[bool]:
     """Says whether the API is the user's own. It leaves their profile alone, and their settings as they were."""
     from prefect import settings
+    from prefect.context import FlowRunContext, TaskRunContext
 
-    if settings.get_current_settings().api.url:
+    # Within the user's own flow, ours is a subflow, so it must be on the server that knows theirs.
+    if settings.get_current_settings().api.url or FlowRunContext.get() or TaskRunContext.get():
         yield True
         return
-    with (
-        local_server() as url,
-        settings.temporary_settings({settings.PREFECT_API_URL: url, settings.PREFECT_LOGGING_TO_API_ENABLED: False}),
-    ):
-        try:
-            yield False
-        finally:
-            deliver_events()
+    with own_server(), settings.temporary_settings({settings.PREFECT_LOGGING_TO_API_ENABLED: False}):
+        yield False
+
+
+class NoAnswerError(QTuningError):
+    """Of Prefect's API."""
+
+
+@contextmanager
+def own_server(home: Path | None = None, port: int = 0) -> Iterator[str]:
+    """If it fails, the error is the server's own, and gives no advice on a server of the user's."""
+    import httpx
+    from prefect import settings
+
+    lines = deque[str](maxlen=200)
+    try:
+        with local_server(home, port, lines) as url, settings.temporary_settings({settings.PREFECT_API_URL: url}):
+            try:
+                yield url
+            finally:
+                deliver_events()
+    except (NoAnswerError, httpx.HTTPError) as error:
+        causes = [line.strip() for line in lines if re.match(r"[\w.]+(Error|Exception)\b", line)]
+        raise QTuningError(
+            f"qtuning's own Prefect server failed ({causes[-1] if causes else 'it ended without a word'}). Check "
+            f"the free space, the memory, and any limit on the size of a file in {home or tempfile.gettempdir()}."
+        ) from error
 
 
 def require_api() -> None:
@@ -55,7 +81,7 @@ def require_api() -> None:
 
     with get_client(sync_client=True, httpx_settings={"timeout": 180}) as client:
         if error := client.api_healthcheck():
-            raise QTuningError(
+            raise NoAnswerError(
                 f"Prefect's API at {get_current_settings().api.url} did not answer ({type(error).__name__}). "
                 "Start that server, or unset PREFECT_API_URL to run without one."
             )
@@ -64,18 +90,8 @@ def require_api() -> None:
 @contextmanager
 def quiet_console() -> Iterator[None]:
     """Prefect's log still goes to its server. The command reports a failure in its own words."""
-    from prefect.logging.handlers import PrefectConsoleHandler
-
     with ExitStack() as restore:
-        for handler in logging.getLogger().handlers:
-            if isinstance(handler, PrefectConsoleHandler):
-                restore.callback(handler.setLevel, handler.level)
-                handler.setLevel(logging.CRITICAL + 1)
+        for handler in console_handlers():
+            restore.callback(handler.setLevel, handler.level)
+            handler.setLevel(logging.CRITICAL + 1)
         yield
-
-
-def deliver_events() -> None:
-    """Otherwise Prefect would go on calling a server that is gone."""
-    from prefect.events.worker import EventsWorker
-
-    EventsWorker.drain_all(timeout=5)

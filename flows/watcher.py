@@ -15,6 +15,7 @@ import httpx
 from filelock import FileLock, Timeout
 from prefect import State, get_client, settings
 from prefect.client.schemas import StateType
+from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.schedules import Schedule
 
@@ -22,9 +23,9 @@ from qtuning.errors import InputError, QTuningError
 from qtuning.flows import deployed
 from qtuning.flows.deployed import Watched
 from qtuning.flows.deployments import deployment_name, describe, on_arrival
-from qtuning.flows.launcher import deliver_events, quiet_console, require_api
+from qtuning.flows.internals import delete_unclaimed
+from qtuning.flows.launcher import own_server, quiet_console, require_api
 from qtuning.flows.liveness import find_runs
-from qtuning.flows.local_server import local_server
 from qtuning.flows.reporter import HELD
 from qtuning.operations.watch.locations import open_watched
 from qtuning.operations.watch.source import SourceError
@@ -46,6 +47,8 @@ def watch(
     """Returns after SIGTERM or Ctrl-C. `on_ready` is given the address of Prefect's UI."""
     location = _check(workspace, source)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Until the runner handles it.
+    # On Ctrl-C asyncio would cancel the runner, which kills its tick before that can say that it did not die.
+    signal.signal(signal.SIGINT, lambda *_: os.kill(os.getpid(), signal.SIGTERM))
     name = f"{deployment_name(workspace.store.url)}-{sha256(f'{workspace.root} {location}'.encode())[:6]}"
     parameters = {"workspace": str(workspace.root), "source": source and source.model_dump()}
     triggers = [on_arrival(workspace.store.url)]
@@ -55,6 +58,7 @@ def watch(
     async def serve(address: str) -> None:
         runner = Runner(name=name, query_seconds=poll, prefetch_seconds=0, limit=1)
         served = await runner.aadd_deployment(deployment)
+        cleanup.callback(_withdraw, served)
         async with get_client() as client:
             await client.create_flow_run_from_deployment(served)
         on_ready(address)
@@ -62,12 +66,23 @@ def watch(
         await runner.start()
         tending.cancel()
 
-    with suppress(KeyboardInterrupt), _api(workspace.private / "prefect" / name, port) as address, quiet_console():
+    with (
+        suppress(KeyboardInterrupt),
+        _api(workspace.private / "prefect" / name, port) as address,
+        quiet_console(),
+        ExitStack() as cleanup,
+    ):
         require_api()
         try:
             asyncio.run(serve(address))
         except (httpx.HTTPError, RuntimeError, ExceptionGroup) as error:
             raise QTuningError(f"watch lost Prefect's API at {address} ({error}). Start it again.") from error
+
+
+def _withdraw(deployment: UUID) -> None:
+    """Its schedule and its automation go with it, and its runs stay. A server that is gone is no news by now."""
+    with suppress(httpx.HTTPError, ObjectNotFound, RuntimeError), get_client(sync_client=True) as client:
+        client.delete_deployment(deployment)
 
 
 def drop_late_ticks(deployment: UUID) -> None:
@@ -78,9 +93,7 @@ def drop_late_ticks(deployment: UUID) -> None:
     due = find_runs(StateType.SCHEDULED, **ours)
     due.sort(key=lambda run: str(run.next_scheduled_start_time))
     if late := [str(run.id) for run in due[1:] if run.parameters == due[0].parameters]:
-        unclaimed = {"id": {"any_": late}, "state": {"type": {"any_": ["SCHEDULED"]}}}
-        # The client's list of routes lacks this one of the server's.
-        client.request("POST", "/flow_runs/bulk_delete", json={"flow_runs": unclaimed})  # type: ignore[arg-type]
+        delete_unclaimed(client, late)
 
 
 async def _tend(runner: Runner, deployment: UUID, poll: float, on_failure: Callable[[str], None]) -> None:
@@ -135,10 +148,8 @@ def _api(home: Path, port: int) -> Iterator[str]:
         address = current.ui_url
         if not current.api.url:
             try:
-                url = stack.enter_context(local_server(home, port))
+                url = stack.enter_context(own_server(home, port))
             except OSError as error:
                 raise InputError(f"The port {port} cannot be used: {error.strerror}. Choose another --port.") from error
-            stack.callback(deliver_events)
-            stack.enter_context(settings.temporary_settings({settings.PREFECT_API_URL: url}))
             address = url.removesuffix("/api")
         yield str(address)

@@ -33,6 +33,10 @@ class TrainingError(QTuningError):
     """Training ran and gave nothing fit to publish."""
 
 
+class MachineError(QTuningError):
+    """The GPU failed or is full. It says nothing against the arrival, which waits."""
+
+
 class StoreError(QTuningError):
     """The store refused a request."""
 

@@ -1,5 +1,6 @@
 """A prefix on S3, and its errors in words. Credentials, profile, region and endpoint come from boto3's usual places."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,15 @@ from qtuning.errors import DataError, InputError, QTuningError, StoreUnavailable
 
 _CONFIG = Config(connect_timeout=5, read_timeout=30, retries={"mode": "standard"})
 _PASSING = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
+_POLICY = "Check the AWS credentials and policy."
+_CHECKSUMS = (
+    "If this server does not know boto3's newer checksums, set AWS_REQUEST_CHECKSUM_CALCULATION=when_required and "
+    "AWS_RESPONSE_CHECKSUM_VALIDATION=when_required."
+)
+_ADVICE = (
+    ("kms", "The bucket's KMS key must allow kms:GenerateDataKey and kms:Decrypt."),
+    ("checksum|crc32|sha256|aws-chunked|trailer|BadDigest|MissingContentLength|NotImplemented", _CHECKSUMS),
+)
 
 
 class S3Prefix:
@@ -54,15 +64,20 @@ class S3Prefix:
             status, code = _answer(error)
             if code == "NoSuchBucket":
                 raise refusal(f"{failed}: the bucket {self.bucket} does not exist. Create it first.") from error
-            if status in (401, 403):
-                raise refusal(f"{failed}: access denied ({code}). Check the AWS credentials and policy.") from error
+            said = ": ".join(filter(None, (code, error.response["Error"].get("Message")))).rstrip(".")
             if status in (408, 429, 500, 502, 503, 504) or code == "RequestTimeout":
-                raise StoreUnavailableError(f"{failed}: it answered {status} ({code}). Try again later.") from error
-            raise refusal(f"{failed}: {error}") from error
+                raise StoreUnavailableError(f"{failed}: it answered {status} ({said}). Try again later.") from error
+            denied = status in (401, 403)
+            advice = next((advice for sign, advice in _ADVICE if re.search(sign, said, re.I)), _POLICY * denied)
+            raise refusal(
+                f"{failed}: {'access denied' if denied else f'it answered {status}'} ({said}). {advice}".strip()
+            ) from error
         except _PASSING as error:
             raise StoreUnavailableError(
                 f"{failed}: it is unreachable ({type(error).__name__}). Check the network and AWS_ENDPOINT_URL."
             ) from error
+        except exceptions.FlexibleChecksumError as error:
+            raise refusal(f"{failed}: {error}. {_CHECKSUMS}") from error
         except exceptions.BotoCoreError as error:
             raise refusal(f"{failed}: {str(error).splitlines()[0]} Check the AWS variables or profile.") from error
 

@@ -275,7 +275,8 @@ class Stream:
         result = Inspection(self._workspace, expect).result()
         replays = []
         if result.ok:
-            self._workspace.update_view()
+            with suppress(OSError):  # An auditor's workspace may be read-only.
+                self._workspace.update_view()
             if replay is not None:
                 from qtuning.operations.audit.replay import replay_revision
 

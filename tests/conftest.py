@@ -54,3 +54,10 @@ def bucket(s3_endpoint, tmp_path, monkeypatch):
 @pytest.fixture(params=["folder", "s3"])
 def store_url(request, tmp_path):
     return str(tmp_path / "store") if request.param == "folder" else f"{request.getfixturevalue('bucket')}/a/stream"
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports no other tests, so that it runs where Prefect, DVC and the test servers are not installed."""
+    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text() or None
+    return None

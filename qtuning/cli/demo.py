@@ -1,6 +1,7 @@
 """The whole story, on the sample tasks."""
 
 import csv
+import io
 import json
 import shlex
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Annotated
 import typer
 
 from qtuning.cli.terminal import say
+from qtuning.store.local import write_whole
 
 TASKS = ("card_issues", "payment_disputes", "transfers", "account_help", "travel_desk", "hr_helpdesk")
 SLOT_TASKS = ("GetWeather", "BookRestaurant", "PlayMusic", "AddToPlaylist")
@@ -98,7 +100,7 @@ def _mended(review: str, truth: list[dict[str, str]]) -> list[dict[str, str]]:
 
 
 def _write_csv(path: str, rows: list[dict[str, str]]) -> None:
-    with Path(path).open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
+    writer = csv.DictWriter(text := io.StringIO(), list(rows[0]))
+    writer.writeheader()
+    writer.writerows(rows)
+    write_whole(Path(path), text.getvalue().encode())

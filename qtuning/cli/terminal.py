@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,7 @@ from qtuning.records import Truth
 from qtuning.results import Breakdown, ChangedAnswer, ReviewRow
 
 SHOWN_ROWS = 40
+QUIET_SECONDS = 15
 
 errors = Console(stderr=True)
 
@@ -116,7 +118,7 @@ def spelled(value: object) -> str:
 
 @contextmanager
 def progress_bar(first: str) -> Iterator[Progress]:
-    """Shown only on a terminal."""
+    """On a terminal a bar, and elsewhere a plain line now and then."""
     from rich import progress
 
     columns = (progress.SpinnerColumn(), progress.TextColumn("{task.description}"), progress.BarColumn())
@@ -134,7 +136,17 @@ def progress_bar(first: str) -> Iterator[Progress]:
             doing = f"training {task}: update {done} of {total}" if done < total else f"evaluating {task}"
             bar.update(line, description=doing, completed=done, total=total + 1)
 
-        yield advance
+        def tell() -> None:
+            while not ended.wait(QUIET_SECONDS):
+                note(f"still at work after {bar.tasks[line].elapsed:.0f} s: {bar.tasks[line].description}")
+
+        ended = threading.Event()
+        if not errors.is_terminal:
+            threading.Thread(target=tell, daemon=True).start()
+        try:
+            yield advance
+        finally:
+            ended.set()
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """Answers from a stored snapshot. The live queue plays no part, so nothing is ever forgotten."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 
 import pyarrow as pa
 from torch import Tensor
 
 from qtuning.errors import DataError
 from qtuning.inference.responder import Responder
+from qtuning.learning.device import device_faults
 from qtuning.learning.metrics import prediction
 from qtuning.learning.protocols import Backbone, Example, Readout
 from qtuning.learning.snapshot import Snapshot
@@ -23,8 +25,13 @@ class Answerer(Responder):
         stored = Snapshot.from_bytes(snapshot)
         super().__init__(backbone, stored)
         self.backbone = backbone
-        self.readout = load_readout(backbone, stored.kind, stored.readout, stored.readout_tensors)
-        self.prepared = backbone.prepare(stored.prompt.to(backbone.device))
+        with self.faults():
+            self.readout = load_readout(backbone, stored.kind, stored.readout, stored.readout_tensors)
+            self.prepared = backbone.prepare(stored.prompt.to(backbone.device))
+
+    def faults(self) -> AbstractContextManager[None]:
+        """Answering needs less than the training that made the snapshot, so no fault is the task's."""
+        return device_faults(self.backbone.device, blames_task=False)
 
     def encode(self, columns: Sequence[Sequence[str]]) -> list[tuple[Example, int]]:
         table = pa.table([pa.array(column, pa.string()) for column in columns], ["text", "text_pair"][: len(columns)])
@@ -38,12 +45,14 @@ class Answerer(Responder):
                 f"There are no rows with a {kind.truth.removesuffix('s')} to score this {kind.name} task on. Give some."
             )
         self.check_pairing("text_pair" in table.column_names)
-        return self.readout.score(self.prepared, table)
+        with self.faults():
+            return self.readout.score(self.prepared, table)
 
     def answer_table(self, table: pa.Table) -> Iterator[Answer]:
         """Any number of rows, in bounded memory."""
         self.check_pairing("text_pair" in table.column_names)
-        return answer_table(self.backbone, self.readout, self.prepared, table)
+        with self.faults():
+            yield from answer_table(self.backbone, self.readout, self.prepared, table)
 
     def predicted(self, table: pa.Table) -> list[Truth]:
         """Each row's label, labels or output."""
@@ -51,5 +60,6 @@ class Answerer(Responder):
 
     def embed(self, table: pa.Table) -> Tensor | None:
         """[rows, any] on the CPU: what the task's head reads, if it has one."""
-        features = self.readout.embed(self.prepared, self.readout.encode(table))
+        with self.faults():
+            features = self.readout.embed(self.prepared, self.readout.encode(table))
         return None if features is None else features.cpu()

@@ -1,6 +1,7 @@
 """From a caller's texts to answers, whichever engine runs the model. Nothing here imports torch."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from qtuning.errors import InputError, ModelError
@@ -47,6 +48,10 @@ class Responder:
     def encode(self, columns: Sequence[Sequence[str]]) -> Sequence[tuple[Any, int]]:
         """From the texts, and the second texts of pairs, to each row's example and tokens."""
         raise NotImplementedError
+
+    def faults(self) -> AbstractContextManager[None]:
+        """Puts those of the device into words."""
+        return nullcontext()
 
     def answer(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Answer]:
         firsts = checked_texts(texts, "text")
@@ -105,7 +110,10 @@ def answer_questions(questions: Sequence[Question]) -> list[Answer]:
     if len(models) > 1:
         raise ValueError("Rows that share a forward pass must share a backbone.")
     rows = [(question.responder.readout, question.responder.prepared, question.example) for question in questions]
-    answers = models.pop().answer(rows) if rows else []
+    if not rows:
+        return []
+    with questions[0].responder.faults():
+        answers = models.pop().answer(rows)
     for question, answer in zip(questions, answers, strict=True):
         if question.blank and "unsure" in answer:
             answer["unsure"] = True

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from qtuning.learning.composer import Composer
+from qtuning.learning.device import batches_of, in_parts
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Example, Readout
 
@@ -42,5 +43,7 @@ class BestUpdate:
 
 @torch.no_grad()
 def mean_loss(readout: Readout, prompt: Prompt, examples: Sequence[Example], batch_size: int) -> float:
-    batches = (examples[start : start + batch_size] for start in range(0, len(examples), batch_size))
-    return sum(readout.loss(prompt, batch, training=False).item() for batch in batches) / readout.terms(examples)
+    losses = in_parts(
+        lambda batch: readout.loss(prompt, batch, training=False).item(), batches_of(examples, batch_size)
+    )
+    return sum(loss for _, loss in losses) / readout.terms(examples)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from qtuning.errors import TrainingError
+from qtuning.learning.device import batches_of, in_parts
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.prompt_queue import Entry
 from qtuning.learning.protocols import Example, Readout
@@ -24,8 +26,7 @@ def start_losses(readout: Readout, prompt: Prompt, examples: Sequence[Example], 
     nothing, even where it ranks the answers far better, and a few updates mend the sureness.
     """
     rows = []
-    for start in range(0, len(examples), batch_size):
-        logits, truth, sizes = readout.choices(prompt, examples[start : start + batch_size])
+    for _, (logits, truth, sizes) in in_parts(partial(readout.choices, prompt), batches_of(examples, batch_size)):
         decisions = torch.stack([cross_entropy(logits * by, truth, reduction="none") for by in SOFTENINGS]).cpu()
         rows += [row.sum(dim=1) for row in decisions.split(sizes, dim=1)]
     losses = torch.stack(rows, dim=1)

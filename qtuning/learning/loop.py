@@ -84,11 +84,9 @@ class Gradients:
             try:
                 self.add_retention(retained)
                 return self.add_task(batch)
-            except torch.OutOfMemoryError as error:
+            except torch.OutOfMemoryError:
                 if self.parts >= len(batch):
-                    raise TrainingError(
-                        f"{self.backbone.device} has too little memory for one row. Lower train.max_tokens."
-                    ) from error
+                    raise
             self.parts *= 2
             torch.cuda.empty_cache()
 

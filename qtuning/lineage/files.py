@@ -6,6 +6,8 @@ from typing import Any
 
 from qtuning.store.objects import Ref
 
+CORE = {"no_scm": True, "remote": "store", "check_update": False}
+
 
 def document(value: Any) -> bytes:
     return json.dumps(value, indent=1).encode() + b"\n"
@@ -21,9 +23,9 @@ def pointer(files: Mapping[str, Ref]) -> bytes:
     return document({"outs": tracked(files)})
 
 
-def config(remote: str, **core: str) -> bytes:
+def config(remote: str) -> bytes:
     """A .dvc/config whose only remote is the store."""
     from configobj import ConfigObj
 
-    sections = {"core": {"no_scm": "True", "remote": "store", "check_update": "false", **core}}
-    return "\n".join([*ConfigObj({**sections, 'remote "store"': {"url": remote}}).write(), ""]).encode()
+    sections = {"core": CORE, 'remote "store"': {"url": remote, "verify": True}}
+    return "\n".join([*ConfigObj(sections, interpolation=False).write(), ""]).encode()

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from qtuning.errors import StoreUnavailableError
 from qtuning.lineage import files
@@ -22,10 +23,15 @@ def pull(store_url: str, data: Data) -> dict[str, bytes]:
 
     with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch, quiet_dvc():
         root = Path(scratch)
-        write_whole(root / ".dvc/config", files.config(store_url, site_cache_dir=str(root / ".dvc/site")))
+        # Not as a file, whose syntax cannot hold every path.
+        config = {
+            "core": {**files.CORE, "site_cache_dir": str(root / ".dvc/site")},
+            "remote": {"store": {"url": store_url}},
+        }
+        (root / ".dvc").mkdir()
         write_whole(root / "data.dvc", files.pointer(data.splits))
         try:
-            with Repo(scratch) as repo:
+            with Repo(scratch, config=config) as repo:
                 repo.pull([str(root / "data.dvc")])
             return {split: ref.check((root / split).read_bytes()) for split, ref in data.splits.items()}
         except Exception as error:  # DVC lets the errors of every file system through.
@@ -35,8 +41,18 @@ def pull(store_url: str, data: Data) -> dict[str, bytes]:
 
 @contextmanager
 def quiet_dvc() -> Iterator[None]:
-    """DVC's progress bars follow the level of its loggers."""
+    """DVC's progress bars follow the level of its loggers. One takes a path for a format string, so it gets none."""
+    from dvc_data.hashfile import _progress
+
     with ExitStack() as restore:
+        start = _progress.QueryingProgress.__init__
+        restore.enter_context(
+            patch.object(
+                _progress.QueryingProgress,
+                "__init__",
+                lambda bar, *given, name=None, **more: start(bar, *given, **more),
+            )
+        )
         for logger in map(logging.getLogger, ("dvc", "dvc_data", "dvc_objects")):
             restore.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,15 +69,27 @@ def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
             name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', step.task)}-{step_id(ref)}"
             index["steps"][name] = {"id": step_id(ref), "parent": step_id(step.parent), "arrival": data_id(step)}
             index["stages"][f"learn@{name}"] = _write_step(root, step_id(ref), store.objects.current(ref), step)
-    inside = Path(store.url).is_relative_to(root)
     # Both are the user's to extend, with credentials for example.
-    _write_once(root / ".dvc/config", files.config(os.path.relpath(store.url, root / ".dvc") if inside else store.url))
+    _write_once(root / ".dvc/config", files.config(_remote(root / ".dvc", store.url)))
     _write_once(root / ".dvcignore", b"/.qtuning/\n/store/\n")
     write_whole(root / STEPS / START / "memory.safetensors", b"")
     write_whole(root / f"{STEPS}.json", files.document({"steps": index["steps"]}))
     write_whole(root / "dvc.yaml", PIPELINE.encode())
     write_whole(root / "dvc.lock", files.document({"schema": "2.0", "stages": index["stages"]}))
     write_note(index_file, {**index, "revision": head})
+
+
+def _remote(folder: Path, url: str) -> str:
+    """A path that DVC or its config file would misread is reached through a link."""
+    if not Path(url).is_absolute():
+        return url
+    path = os.path.relpath(url, folder) if Path(url).is_relative_to(folder.parent) else url
+    if not re.search(r"[{}%\"'\n\r]", path):
+        return path
+    folder.mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        (folder / "store").symlink_to(path)
+    return "store"
 
 
 def _write_step(root: Path, name: str, ref: Ref, step: Step) -> dict[str, Any]:

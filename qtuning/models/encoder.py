@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, normalize
 
+from qtuning.learning.device import in_parts
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Prepared
 from qtuning.models.attention import hooks
@@ -87,8 +88,10 @@ class Encoder:
     @torch.no_grad()
     def answer(self, rows: Sequence[tuple[StateReader, Prepared, Text]]) -> list[Answer]:
         answers: dict[int, Answer] = {}
-        for batch in self.batches([prepared for _, prepared, _ in rows], [text for _, _, text in rows]):
-            states = self.pooled([rows[row][1] for row in batch], [rows[row][2] for row in batch])
+        batches = self.batches([prepared for _, prepared, _ in rows], [text for _, _, text in rows])
+        for batch, states in in_parts(
+            lambda own: self.pooled([rows[n][1] for n in own], [rows[n][2] for n in own]), batches
+        ):
             by_head: dict[StateReader, list[int]] = {}
             for place, row in enumerate(batch):
                 by_head.setdefault(rows[row][0], []).append(place)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 from transformers import PreTrainedModel
 
+from qtuning.learning.device import in_parts
 from qtuning.learning.prompt import Prompt
 from qtuning.models.attention.spans import Context, Front, Span, Tree
 from qtuning.models.attention.stack import Stack
@@ -86,9 +87,13 @@ class Generator:
         inputs = [readout.question(row, len(front.prompt)) for readout, front, row in rows]
         sizes = [len(ids) + len(readout.tree.ids) for ids, (readout, _, _) in zip(inputs, rows, strict=True)]
         answers: dict[int, Answer] = {}
-        for batch in self.batches([front for _, front, _ in rows], sizes):
-            readouts, fronts = [rows[row][0] for row in batch], [rows[row][1] for row in batch]
-            answered = self._answer_batch(readouts, fronts, [inputs[row] for row in batch])
+
+        def run(batch: Sequence[int]) -> list[Answer]:
+            return self._answer_batch(
+                [rows[n][0] for n in batch], [rows[n][1] for n in batch], [inputs[n] for n in batch]
+            )
+
+        for batch, answered in in_parts(run, self.batches([front for _, front, _ in rows], sizes)):
             answers.update(zip(batch, answered, strict=True))
         return [answers[row] for row in range(len(rows))]
 

@@ -1,6 +1,7 @@
 """Loads a pinned backbone: frozen, on its device, and with no output on the terminal."""
 
 import pkgutil
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub.constants import HF_HUB_OFFLINE
 from safetensors import SafetensorError
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -16,12 +18,14 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import logging
 
 from qtuning.errors import ModelError, SettingError
+from qtuning.learning.device import device_faults
 from qtuning.learning.loop import training_precision
 from qtuning.learning.protocols import Backbone
 from qtuning.models.attention import hooks
 from qtuning.models.compatibility import resolve_settings
 from qtuning.models.families import FAMILIES
 from qtuning.models.generator import Generator
+from qtuning.models.hub import explained
 from qtuning.models.pins import check_unchanged, read_config
 from qtuning.records import ModelPin
 from qtuning.settings import Machine
@@ -59,23 +63,41 @@ def load_frozen(pin: ModelPin, device: torch.device, **options: Any) -> PreTrain
             pin.id, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
         )
     except (OSError, SafetensorError) as error:
+        if not pin.local and isinstance(error, OSError) and (error.__cause__ or HF_HUB_OFFLINE):
+            raise explained(error, pin.id, pin.commit, "model.safetensors") from error
         cause = str(error).splitlines()[0]
         raise ModelError(f"{pin.id}: its safetensors weights did not load ({cause}). Check the model.") from error
     # transformers fills a missing weight at random, which would give other answers in every process.
     if missing := sorted(name for name in found["missing_keys"] if not name.startswith("pooler.")):
         raise ModelError(f"{pin.id}: its weights lack {missing[0]}. Choose a complete model.")
-    return model.requires_grad_(False).eval().to(device)
+    with device_faults(device, blames_task=False):
+        return model.requires_grad_(False).eval().to(device)
 
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() and _is_supported() else "cpu"
     device = torch.device(name)
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise SettingError(f"device=mps, but torch {torch.__version__} sees no Apple GPU here. Set device=auto.")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise SettingError(
             f"device={name}, but torch {torch.__version__} sees {torch.cuda.device_count()} GPUs here. Set device=auto."
         )
     return device
+
+
+def _is_supported() -> bool:
+    """A GPU that is too old or too new for this torch counts as available, and fails at its first kernel."""
+    with device_faults(torch.device("cuda"), blames_task=False):
+        try:
+            torch.ones(1, device="cuda").add(1).item()
+        except RuntimeError as error:
+            if "no kernel image" not in str(error):
+                raise
+            warnings.warn(f"torch {torch.__version__} cannot run on this GPU, so the CPU is used.", stacklevel=1)
+            return False
+    return True
 
 
 def checkpoint_layers(model: nn.Module) -> None:

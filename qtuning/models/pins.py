@@ -7,6 +7,7 @@ from typing import Any
 
 from qtuning.errors import ModelError, NewerFormatError
 from qtuning.models.families import ARCHITECTURES, FAMILIES
+from qtuning.models.hub import MissingFileError, hub_file, require_weights
 from qtuning.records import FamilyName, ModelPin
 
 DEFAULT_MODEL = "intfloat/e5-small-v2"
@@ -20,10 +21,11 @@ def pin_model(name: str) -> ModelPin:
         commit = _hash_folder(folder)
         return ModelPin(id=str(folder), commit=commit, family=_family(name, folder / "config.json"), local=True)
     model_id, _, revision = name.partition("@")
-    config = _download(model_id, revision or None, "config.json")
+    config = hub_file(model_id, revision or None, "config.json")
     # The Hub's cache keeps each file under snapshots/<commit>/.
     pin = ModelPin(id=model_id, commit=config.parent.name, family=_family(name, config))
     model_file(pin, "tokenizer.json")
+    require_weights(pin.id, pin.commit)
     return pin
 
 
@@ -35,14 +37,10 @@ def check_unchanged(pin: ModelPin) -> None:
 
 def model_file(pin: ModelPin, name: str) -> Path:
     if not pin.local:
-        from huggingface_hub.constants import HF_HUB_CACHE
-
-        # The Hub's client takes longer to import than an answer takes.
-        cached = Path(HF_HUB_CACHE, f"models--{pin.id.replace('/', '--')}", "snapshots", pin.commit, name)
-        return cached if cached.is_file() else _download(pin.id, pin.commit, name)
+        return hub_file(pin.id, pin.commit, name)
     path = Path(pin.id) / name
     if not path.is_file():
-        raise ModelError(f"{pin.id}: the pinned model folder has no {name}. Put the original files back.")
+        raise MissingFileError(f"{pin.id}: the pinned model folder has no {name}. Put the original files back.")
     return path
 
 
@@ -71,21 +69,6 @@ def _family(name: str, config_file: Path) -> FamilyName:
     if FAMILIES[family].writes and config.get("eos_token_id") is None:
         raise ModelError(f"{name}: config.json has no eos_token_id, so no output could end. Add it.")
     return family
-
-
-def _download(model_id: str, revision: str | None, name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.utils import disable_progress_bars
-
-    disable_progress_bars()
-    try:
-        return Path(hf_hub_download(model_id, name, revision=revision))
-    except (OSError, ValueError) as error:
-        model = f"{model_id}@{revision}" if revision else model_id
-        raise ModelError(
-            f"Model {model!r} is not a folder, and the Hugging Face Hub gave no {name} for it. "
-            "Check the name, the network and, for a private model, HF_TOKEN."
-        ) from error
 
 
 def _hash_folder(folder: Path) -> str:

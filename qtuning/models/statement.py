@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from qtuning.errors import ModelError
+from qtuning.models.hub import MissingFileError
 from qtuning.models.pins import model_file
 from qtuning.records import ModelPin
 from qtuning.settings.method import Train
@@ -53,6 +54,6 @@ def _known_prefix(pin: ModelPin) -> str:
 def _read(pin: ModelPin, name: str) -> Any:
     try:
         path = model_file(pin, name)
-    except ModelError:
+    except MissingFileError:
         return None
     return json.loads(path.read_bytes())

@@ -63,6 +63,9 @@ def clone(url: str, folder: Path) -> Workspace:
 
 def _new_workspace(folder: Path, location: str, machine: Machine) -> Workspace:
     folder = folder.expanduser()
+    for path in (str(folder.resolve()), location):
+        if path.encode(errors="replace").decode() != path:
+            raise InputError(f"{path!r} is not UTF-8, so the log could not name it. Choose another folder.")
     if folder.is_file():
         raise InputError(f"{folder} is a file. Choose a folder for the workspace.")
     for name in _OURS:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
 from qtuning.errors import ModelError
+from qtuning.learning.device import in_parts
 from qtuning.learning.metrics import label_answer
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Readout
@@ -144,9 +145,12 @@ class Labeller(Readout):
     def _first_states(self, prompt: Prompt, examples: Sequence[Row]) -> Tensor:
         front, inputs = self.generator.front(prompt), [self.question(row, len(prompt)) for row in examples]
         states = torch.empty(len(inputs), self.generator.width)
-        for batch in self.generator.batches([front] * len(inputs), list(map(len, inputs))):
-            found = self.generator.states(front, [inputs[row] for row in batch], [Tree.chain()] * len(batch))
-            states[batch] = found.float().cpu()
+
+        def run(batch: Sequence[int]) -> Tensor:
+            return self.generator.states(front, [inputs[row] for row in batch], [Tree.chain()] * len(batch))
+
+        for batch, found in in_parts(run, self.generator.batches([front] * len(inputs), list(map(len, inputs)))):
+            states[[*batch]] = found.float().cpu()
         return states
 
     def _states(self, prompt: Prompt, examples: Sequence[Row], targets: Sequence[Tree]) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from qtuning.learning.device import in_parts
 from qtuning.learning.overlap import score_outputs
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Readout
@@ -187,7 +189,9 @@ class Continuer(Writer):
         total, tokens = 0.0, 0
         for rows in encoded_chunks(self, table):
             tokens += self.terms(rows)
-            for batch in self.generator.batches([prepared] * len(rows), [len(row.ids) for row in rows]):
-                total += self._loss(prepared, [self.lesson(rows[row], len(prepared.prompt)) for row in batch]).item()
+            lessons = [self.lesson(row, len(prepared.prompt)) for row in rows]
+            batches = self.generator.batches([prepared] * len(rows), [len(row.ids) for row in rows])
+            for _, loss in in_parts(partial(self._loss, prepared), ([lessons[n] for n in batch] for batch in batches)):
+                total += loss.item()
         metrics = {"inverse_perplexity": math.exp(-total / tokens), "perplexity": math.exp(total / tokens)}
         return Scores(score=metrics[self.metric], metric=self.metric, rows=len(table), metrics=metrics)

@@ -9,6 +9,7 @@ from qtuning.operations.breakdown import with_matrix
 from qtuning.report import charts
 from qtuning.report.facts import Facts, gather
 from qtuning.results import Reported
+from qtuning.store.local import write_whole
 from qtuning.workspace.workspace import Workspace
 
 SMALLEST_SPREAD = 0.05
@@ -20,8 +21,7 @@ def write_report(workspace: Workspace, path: Path) -> Reported:
         raise InputError(f"{path} is a folder. Name a file for the report, such as {path / 'report.html'}.")
     facts = gather(workspace)
     page = render(facts).encode(errors="backslashreplace")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(page)
+    write_whole(path.resolve() if path.is_file() else path, page)
     return Reported(path=str(path), revision=facts.status.revision)
 
 

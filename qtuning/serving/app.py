@@ -15,7 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
-from qtuning.errors import InputError, NotFoundError, StoreError
+from qtuning.errors import InputError, MachineError, NotFoundError, StoreError
 from qtuning.serving.access import TOKEN_VARIABLE, Access
 from qtuning.serving.bodies import BODY_BYTES, BODY_ITEMS, Answers, Health, Problem, Question, Readiness, Tasks
 from qtuning.serving.follower import log
@@ -27,7 +27,7 @@ _REFUSALS = {
     413: f"The body has more than {BODY_BYTES} bytes or {BODY_ITEMS} items.",
     422: "The body is not as described, or a text_pair does not fit its task.",
     429: "The waiting line is full.",
-    503: "The request needs something from the store, which cannot give it, or the server is stopping.",
+    503: "The store or the GPU cannot give what the request needs, or the server is stopping.",
 }
 _PREDICT: dict[str, Any] = {
     "response_model": Answers,
@@ -150,6 +150,11 @@ async def _answer(service: Service, question: Question) -> dict[str, Any]:
         raise HTTPException(429, str(error), {"Retry-After": "1"}) from error
     except InputError as error:
         raise HTTPException(404 if isinstance(error, NotFoundError) else 422, str(error)) from error
+    except MachineError as error:
+        log.warning("%s", error)
+        raise HTTPException(
+            503, "The GPU cannot answer now. The server's log says why.", {"Retry-After": "5"}
+        ) from error
     except StoreError as error:
         log.warning("%s", error)  # It names the store, which is no business of a client's.
         raise HTTPException(

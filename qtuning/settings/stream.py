@@ -38,7 +38,7 @@ class Machine(Record):
     device: Annotated[
         str,
         Scope.MACHINE,
-        Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="`auto` takes CUDA where there is one."),
+        Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="`auto` takes CUDA where there is one."),
     ] = "auto"
     engine: Annotated[
         Literal["auto", "torch", "onnx", "onnx-int8"],

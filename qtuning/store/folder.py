@@ -64,6 +64,8 @@ class Folder:
                     file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
+                if key.startswith("files/"):  # DVC deletes a damaged object of its remote, unless it is read-only.
+                    draft.chmod(0o444)
                 move(draft, target)
             except FileExistsError:
                 return False

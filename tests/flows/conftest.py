@@ -8,7 +8,7 @@ def prefect_server(tmp_path_factory):
     """The URL of a whole Prefect server, with its scheduler and its automations."""
     import httpx
 
-    from qtuning.flows.launcher import deliver_events
+    from qtuning.flows.internals import deliver_events
     from qtuning.flows.local_server import local_server
 
     with local_server(tmp_path_factory.mktemp("server")) as url:

@@ -7,6 +7,7 @@ from qtuning.errors import TrainingError
 from qtuning.inference.answerer import Answerer
 from qtuning.learning import retention as retention_module
 from qtuning.learning.composer import Composer
+from qtuning.learning.device import device_faults
 from qtuning.learning.loop import Gradients
 from qtuning.learning.memory import Memory
 from qtuning.learning.prompt import Prompt
@@ -88,5 +89,5 @@ def test_after_running_out_of_memory_the_same_batch_gives_the_same_gradients(gra
 
 def test_a_row_that_does_not_fit_is_a_training_error(gradients, monkeypatch):
     spy_on_loss(gradients.readout, monkeypatch, most_rows=0)
-    with pytest.raises(TrainingError, match="too little memory for one row"):
+    with pytest.raises(TrainingError, match="too little memory for one row"), device_faults(torch.device("cpu")):
         gradients.compute(gradients.retention.examples, [])

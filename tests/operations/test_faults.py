@@ -222,11 +222,13 @@ def test_two_ingest_commands_and_a_rollback_make_one_history(bucket, tmp_path):
 
     racers = [start(name, "ingest", stderr=subprocess.PIPE, text=True) for name in ("one", "two")]
     with ThreadPoolExecutor(2) as pool:
-        lines = [pool.submit(racer.stderr.readline) for racer in racers]
+        lines = [pool.submit(next, (line for line in racer.stderr if "still at" not in line), "") for racer in racers]
         next(as_completed(lines))
         assert start("one", "rollback", "0", "--task", "a", "--yes").wait() == 0
-    noise = [line.result() + racer.communicate()[1] for line, racer in zip(lines, racers, strict=True)]
-    assert [racer.returncode for racer in racers] == [0, 0], noise
-    assert all(line.startswith(("revision ", "warning: ")) for line in "".join(noise).splitlines()), noise
+    noise = [line.result() + racer.stderr.read() for line, racer in zip(lines, racers, strict=True)]
+    assert [racer.wait() for racer in racers] == [0, 0], noise
+    assert all(line.startswith(("revision ", "warning: ", "still at work ")) for line in "".join(noise).splitlines()), (
+        noise
+    )
     assert learned(stream) == list("abcde")
     assert stream.status().tasks == list("bcde") and stream.verify().ok

@@ -10,7 +10,9 @@ CODES = {403: "AccessDenied", 409: "ConditionalRequestConflict", 500: "InternalE
 
 @contextmanager
 def faulty_proxy(endpoint, fault):
-    """`fault(method, path)` gives a status to answer with, "lose the reply", "ignore conditions", or None."""
+    """`fault(method, path)` gives a status to answer with, or one with a code and a message; "lose the reply",
+    "ignore conditions", or None.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -18,6 +20,10 @@ def faulty_proxy(endpoint, fault):
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             told = fault(self.command, self.path)
+            if isinstance(told, tuple):
+                return self.reply(
+                    told[0], [], "<Error><Code>{}</Code><Message>{}</Message></Error>".format(*told[1:]).encode()
+                )
             if told in CODES:
                 return self.reply(told, [], f"<Error><Code>{CODES[told]}</Code></Error>".encode())
             upstream = HTTPConnection(endpoint.removeprefix("http://"))

@@ -95,3 +95,22 @@ def test_a_listing_goes_past_a_thousand_keys(bucket):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda key: backend.create(key, b""), keys))
     assert sorted(backend.keys("log/")) == keys
+
+
+@pytest.mark.parametrize(
+    ("answer", "advice"),
+    [
+        ((403, "AccessDenied", "User is not authorized to perform: kms:GenerateDataKey"), "KMS key must allow"),
+        ((400, "InvalidArgument", "Unsupported header x-amz-checksum-crc32"), "AWS_REQUEST_CHECKSUM_CALCULATION"),
+        ((403, "AccessDenied", "explicit deny in a resource-based policy"), "credentials and policy"),
+    ],
+)
+def test_the_server_s_own_message_is_kept_with_the_advice_that_fits_it(
+    bucket, s3_endpoint, monkeypatch, answer, advice
+):
+    from qtuning.store.s3 import S3
+
+    with faulty_proxy(s3_endpoint, lambda *_: answer) as url:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+        with pytest.raises(StoreError, match=f"{answer[2]}.*{advice}"):
+            S3(bucket).create("key", b"bytes")

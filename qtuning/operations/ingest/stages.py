@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from qtuning.errors import DamagedStoreError, DataError, StoreUnavailableError
+from qtuning.errors import DamagedStoreError, DataError
 from qtuning.lineage.pull import pull
 from qtuning.operations.commits import actor
 from qtuning.operations.ingest.job import Job, Progress
@@ -55,18 +55,13 @@ class Stages:
         return self.train(job, self.pull(job), *self.make_room(job))
 
     def pull(self, job: Job) -> dict[str, pa.Table]:
-        for ref in job.data.splits.values():
-            self.objects.current(ref)
+        """DVC gets only rows that are whole. It would delete a damaged file, and takes a missing one for an outage."""
         try:
-            files = pull(self.workspace.store.url, job.data)
-        except StoreUnavailableError as failure:
-            # DVC reports a missing object and an unreachable store alike. The store itself can tell them apart.
-            try:
-                for ref in job.data.splits.values():
-                    ref.check(self.workspace.store.backend.read(ref.key))
-            except DamagedStoreError as error:
-                raise DataError(str(error)) from failure
-            raise
+            for ref in job.data.splits.values():
+                self.objects.current(ref).check(self.workspace.store.backend.read(ref.key))
+        except DamagedStoreError as error:
+            raise DataError(str(error)) from error
+        files = pull(self.workspace.store.url, job.data)
         return {split: from_parquet(data) for split, data in files.items()}
 
     def make_room(self, job: Job) -> tuple[bytes | None, Eviction | None]:

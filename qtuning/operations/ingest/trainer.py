@@ -5,12 +5,15 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
 
 import pyarrow as pa
 import torch
 
 from qtuning.errors import TrainingError
 from qtuning.learning.best_update import mean_loss
+from qtuning.learning.device import device_faults
 from qtuning.learning.loop import fit
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.protocols import Backbone, Example, Readout, no_prompt
@@ -23,6 +26,9 @@ from qtuning.records import Edit, Eviction, TaskKind, TrainingReport
 from qtuning.settings.method import MethodSettings
 from qtuning.settings.recipes import RECIPES
 from qtuning.tasks.labels import only_among
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 PROBE_ROWS = 16
 """The training rows on which the final loss is taken and a collapse is looked for."""
@@ -44,6 +50,16 @@ def make_room(memory: bytes | None, settings: MethodSettings) -> tuple[bytes | N
     return (memory if eviction is None else cut.to_bytes()), eviction
 
 
+def _naming_faults(work: Callable[Concatenate[Backbone, P], T]) -> Callable[Concatenate[Backbone, P], T]:
+    @wraps(work)
+    def run(backbone: Backbone, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with device_faults(backbone.device):
+            return work(backbone, *args, **kwargs)
+
+    return run
+
+
+@_naming_faults
 def train(
     backbone: Backbone,
     memory: bytes | None,
@@ -109,7 +125,7 @@ def train(
         lineage=inherited.lineage,
         tried=inherited.tried,
         warnings=readout.warnings + _collapse_warnings(backbone, readout, prompt, probe),
-        device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         threads=torch.get_num_threads(),
         peak_memory_bytes=_peak_memory(device),
         seconds=time.perf_counter() - started,
@@ -117,6 +133,7 @@ def train(
     return Trained(snapshot.to_bytes(), legacy.memory, legacy.queue_rows, report)
 
 
+@_naming_faults
 def untuned_score(
     backbone: Backbone, kind: TaskKind, train: pa.Table, test: pa.Table, settings: MethodSettings
 ) -> float:

@@ -38,7 +38,10 @@ class Folder(Source):
         return [file for path in paths if (file := self._describe(path))]
 
     def being_written(self, files: Collection[File]) -> set[File]:
-        """Catches a copy that has stalled, if it runs on this machine and we may look at its process."""
+        """Catches a copy that has stalled, if it runs on this machine and we may look at its process.
+
+        Only on Linux does psutil say how a file was opened.
+        """
         import psutil
 
         opened = (file for process in psutil.process_iter(["open_files"]) for file in process.info["open_files"] or ())

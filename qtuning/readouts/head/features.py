@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from qtuning.learning.device import in_parts
 from qtuning.learning.protocols import Prepared
 from qtuning.models.encoder import Encoder, Text
 
@@ -12,12 +13,11 @@ from qtuning.models.encoder import Encoder, Text
 @torch.no_grad()
 def pooled_states(encoder: Encoder, prompt: Prepared, texts: Sequence[Text], layers: int) -> Tensor:
     """[texts, layers, width], of the last layers and in the order of `texts`."""
-    prepared = [prompt] * len(texts)
-    states = None
-    for batch in encoder.batches(prepared, texts):
-        found = encoder.pooled(prepared[: len(batch)], [texts[row] for row in batch])[:, -layers:]
+    batches, states = encoder.batches([prompt] * len(texts), texts), None
+    for batch, pooled in in_parts(lambda rows: encoder.pooled([prompt] * len(rows), [texts[n] for n in rows]), batches):
+        found = pooled[:, -layers:]
         states = found.new_empty(len(texts), *found.shape[1:]) if states is None else states
-        states[batch] = found
+        states[[*batch]] = found
     assert states is not None
     return states
 

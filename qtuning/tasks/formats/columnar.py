@@ -5,13 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
 from qtuning.tasks.sheet import Row, Sheet
 
-BATCH_ROWS = 1024
+BATCH_ROWS, BATCH_BYTES = 1024, 32 * 1024**2
+_VALUE_BYTES = 4
+_DELTAS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def read_parquet(name: str, path: Path) -> Sheet:
@@ -22,15 +26,48 @@ def read_parquet(name: str, path: Path) -> Sheet:
     size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
     limits.check_size(name, size, unpacked=True)
 
+    try:
+        batch_rows = _safe_batch_rows(name, path, metadata)
+    except (pa.ArrowException, OSError) as error:
+        raise _damaged(name, error) from error
+
     def batches() -> Iterator[pa.RecordBatch]:
-        unpacked = 0
         with pq.ParquetFile(path) as file:
-            for batch in file.iter_batches(BATCH_ROWS):
-                unpacked += batch.nbytes  # the footer counts a repeated value only once
-                limits.check_size(name, unpacked, unpacked=True)
-                yield batch
+            yield from file.iter_batches(batch_rows)
 
     return arrow_sheet(name, schema, batches)
+
+
+def _safe_batch_rows(name: str, path: Path, metadata: pq.FileMetaData) -> int:
+    """Holds the decoded size to the limit before any text is decoded. The footer counts a repeated value only once."""
+    chunks = [
+        metadata.row_group(g).column(c) for g in range(metadata.num_row_groups) for c in range(metadata.num_columns)
+    ]
+    limits.check_size(name, sum(chunk.num_values for chunk in chunks) * _VALUE_BYTES, unpacked=True)
+    # Arrow cannot keep these packed. No value is longer than its chunk.
+    loose = [c for c in chunks if _DELTAS & {*c.encodings} or c.physical_type == "FIXED_LEN_BYTE_ARRAY"]
+    packed = {c.path_in_schema for c in chunks if c.physical_type == "BYTE_ARRAY"} - {c.path_in_schema for c in loose}
+    total, widest = 0, 1
+    with pq.ParquetFile(path, read_dictionary=sorted(packed)) as file:
+        for batch in file.iter_batches(_rows_of(max((c.total_uncompressed_size for c in loose), default=1))):
+            size = sum(map(_decoded_bytes, batch.columns))
+            total, widest = total + size, max(widest, size // len(batch))
+            limits.check_size(name, total, unpacked=True)
+    return _rows_of(widest)
+
+
+def _rows_of(row_bytes: int) -> int:
+    return max(1, min(BATCH_ROWS, BATCH_BYTES // row_bytes))
+
+
+def _decoded_bytes(array: pa.Array) -> int:
+    if isinstance(array, pa.DictionaryArray) and array.type.value_type in _TEXT_TYPES:
+        return (pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0) + _VALUE_BYTES * len(array)
+    if isinstance(array, pa.StructArray):
+        return sum(map(_decoded_bytes, array.flatten()))
+    if isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        return _decoded_bytes(array.values)
+    return int(array.nbytes)
 
 
 def arrow_sheet(name: str, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch | pa.Table]]) -> Sheet:

@@ -1,5 +1,6 @@
 """A file of text in any encoding."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -11,6 +12,8 @@ from qtuning.errors import DataError
 from qtuning.tasks import limits
 
 _SAMPLE_BYTES = 32 * 1024**2
+_TERMINAL_CODES = re.compile(rb"[\x07\x08\x0b\x0c\x1a]|\x1b(?![$(])")
+"""Texts from logs hold them, and chardet would take them for a sign of another encoding, or of binary data."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class TextFile:
 def open_text(name: str, path: Path) -> TextFile:
     with path.open("rb") as file:
         encoding = chardet.detect(
-            file.read(_SAMPLE_BYTES),
+            _TERMINAL_CODES.sub(b" ", file.read(_SAMPLE_BYTES)),
             max_bytes=_SAMPLE_BYTES,
             encoding_era=chardet.EncodingEra.MODERN_WEB,
             exclude_encodings=["utf-7"],

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, time
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,12 @@ def read_workbook(name: str, path: Path, options: ReadOptions, cleanup: ExitStac
             limits.check_size(name, sum(part.file_size for part in archive.infolist()), unpacked=True)
         book = openpyxl.load_workbook(cleanup.enter_context(path.open("rb")), read_only=True, data_only=True)
     pages = {page.title: page for page in book.worksheets if page.sheet_state == "visible"}
+    with _reading(name), warnings.catch_warnings(action="ignore"):  # Any number of cells may share one stored text.
+        for page in pages.values():
+            page.reset_dimensions()
+        rows = (row for page in pages.values() for row in page.iter_rows(values_only=True))
+        for size in accumulate(sum(len(cell) for cell in row if isinstance(cell, str)) for row in rows):
+            limits.check_size(name, size, unpacked=True)
     heads = {title: list(islice(_cells(name, page), TITLE_ROWS)) for title, page in pages.items()}
     filled = [title for title, head in heads.items() if any(map(any, head))]
     if not filled:
