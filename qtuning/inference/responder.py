@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from qtuning.errors import InputError, ModelError
 from qtuning.learning.header import Header
+from qtuning.models.tokens.tokenizer import CHARACTERS_PER_TOKEN
 from qtuning.records import Answer, ModelPin
 from qtuning.tasks.kinds import KINDS
 
@@ -26,6 +27,8 @@ class Question(NamedTuple):
     tokens: int
     """Those that the model reads for it, and may write."""
     blank: bool
+    cut: bool
+    """Whether it reaches the task's limit, beyond which nothing is read."""
 
 
 class Responder:
@@ -44,9 +47,11 @@ class Responder:
         self.kind = KINDS[header.kind]
         self.paired = header.paired
         self.labels: tuple[str, ...] = tuple(header.readout.get("labels", ()))
+        self.max_tokens: int = header.readout["max_tokens"]
+        self.answer_tokens: int = header.readout.get("max_output") or len(header.readout.get("spellings", ()))
 
     def encode(self, columns: Sequence[Sequence[str]]) -> Sequence[tuple[Any, int]]:
-        """From the texts, and the second texts of pairs, to each row's example and tokens."""
+        """From the texts, and the second texts of pairs, to each row's example and the tokens that are read of it."""
         raise NotImplementedError
 
     def faults(self) -> AbstractContextManager[None]:
@@ -100,8 +105,10 @@ def questions_for(rows: Sequence[Row]) -> list[Question]:
     questions = {}
     for responder, own in places.items():
         texts = [[text for text in rows[place][1:] if text is not None] for place in own]
-        for place, row, encoded in zip(own, texts, responder.encode([*zip(*texts, strict=True)]), strict=True):
-            questions[place] = Question(responder, *encoded, blank=all(map(_is_blank, row)))
+        encoded, most = responder.encode([*zip(*texts, strict=True)]), responder.max_tokens
+        for place, row, (example, read) in zip(own, texts, encoded, strict=True):
+            blank, cut = all(map(_is_blank, row)), read >= most or max(map(len, row)) > most * CHARACTERS_PER_TOKEN
+            questions[place] = Question(responder, example, read + responder.answer_tokens, blank, cut)
     return [questions[place] for place in range(len(rows))]
 
 

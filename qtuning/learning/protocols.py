@@ -32,7 +32,7 @@ class Readout(Protocol):
         """One example for each row. Rows to be answered have no `label` or `target`."""
 
     def tokens(self, example: Example) -> int:
-        """About how many the model reads and writes in order to answer."""
+        """How many of its input the model reads."""
 
     def key(self, examples: Sequence[Example]) -> Tensor | None:
         """A vector of length 1 that like tasks have alike, for a warm start. None if the family has none."""

@@ -98,7 +98,7 @@ class Labeller(Readout):
         return [row._replace(truth=spellings.get(label, ())) for row, label in zip(rows, labels, strict=True)]
 
     def tokens(self, example: Row) -> int:
-        return len(self.question(example, 0)) + len(self.tree.ids)
+        return len(self.question(example, 0))
 
     def question(self, row: Row, prompt_rows: int) -> list[int]:
         framing = self.generator.framing

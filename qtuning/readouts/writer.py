@@ -79,7 +79,7 @@ class Writer(Readout):
         return self.framing.frame(row, self._room(prompt_rows))
 
     def tokens(self, example: Any) -> int:
-        return len(self.question(example, 0)) + self.max_output
+        return len(self.question(example, 0))
 
     def lesson(self, row: Any, prompt_rows: int) -> Lesson:
         return Lesson(self.question(row, prompt_rows), row.truth)

@@ -12,7 +12,6 @@ MARGIN = 200
 Colour = tuple[int, int, int]
 _PAPER: Colour = (246, 247, 249)
 _SCORES: Sequence[Colour] = ((251, 233, 160), (128, 200, 170), (44, 136, 184), (30, 58, 128))
-_WEIGHTS: Sequence[Colour] = ((232, 160, 96), _PAPER, (104, 160, 220))
 _RIGHT: Sequence[Colour] = (_PAPER, (30, 78, 148))
 _WRONG: Sequence[Colour] = ((253, 226, 214), (178, 44, 36))
 
@@ -59,10 +58,6 @@ def lowest_shown(shares: Iterable[float]) -> float:
 
 def score_paint(score: float, lowest: float) -> Paint:
     return _blend(_SCORES, (score - lowest) / (1 - lowest))
-
-
-def weight_paint(weight: float, spread: float) -> Paint:
-    return _blend(_WEIGHTS, 0.5 + (weight - 1) / (2 * spread))
 
 
 def count_paint(count: int, total: int, right: bool) -> Paint:

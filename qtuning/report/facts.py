@@ -4,16 +4,19 @@ from dataclasses import dataclass
 
 from qtuning.operations.audit import history
 from qtuning.operations.audit.history import queue_status
-from qtuning.operations.breakdown import macro_f1_if_uneven, unpredicted_warning
 from qtuning.operations.scores import average, backward_transfer, forward_transfer, logged_scores
 from qtuning.records import Eviction
-from qtuning.results import LogEntry, LoggedScore, Provenance, QueueStatus, Status
+from qtuning.report.standing import LiveTask, live_tasks
+from qtuning.results import LogEntry, LoggedScore, QueueStatus, Status
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Step
+from qtuning.store.schema import Learned
+from qtuning.store.store import Store
 from qtuning.workspace.workspace import Workspace
 
 CHARTED = 150
 """The charts have a column for each of this many of the latest revisions."""
+CHARTED_TASKS = 70
+UNDOING = ("rollback", "forget", "retire", "erase")
 
 
 @dataclass(frozen=True)
@@ -36,36 +39,27 @@ class Column:
 
 
 @dataclass(frozen=True)
-class LiveTask:
-    step: Provenance
-    revision: int
-    """Where its snapshot was published."""
-    score: float
-    checked: int
-    """Where its snapshot was last run."""
-    after: str | None
-    """The task of its parent step."""
-
-    @property
-    def attends(self) -> bool:
-        return self.step.settings["queue.use"] == "attend"
-
-    @property
-    def macro_f1(self) -> float | None:
-        return macro_f1_if_uneven(self.step.scores)
-
-    @property
-    def warnings(self) -> list[str]:
-        return list(filter(None, (*self.step.training.warnings, unpredicted_warning(self.step.scores))))
-
-
-@dataclass(frozen=True)
 class Facts:
     name: str
     status: Status
     log: list[LogEntry]
     columns: list[Column]
     tasks: list[LiveTask]
+    effects: dict[int, str]
+    """By revision, of each that took something away."""
+
+    @property
+    def by_need(self) -> list[LiveTask]:
+        """Falls first, the deepest at the top. Then other concerns, and then the rest in the stream's order."""
+        return sorted(self.tasks, key=lambda t: (t.score - t.fell_from.score if t.fell_from else 0, not t.concerns))
+
+    @property
+    def charted(self) -> list[str]:
+        """The rows of the heat map: if there are too many, those that need attention, and the latest."""
+        names = list(dict.fromkeys(name for column in self.columns for name in column.scores))
+        needy = (task.step.task for task in self.by_need if task.concerns)
+        kept = set(list(dict.fromkeys([*needy, *reversed(names)]))[:CHARTED_TASKS])
+        return [name for name in names if name in kept]
 
     @property
     def backward_transfer(self) -> float:
@@ -99,7 +93,9 @@ def gather(workspace: Workspace) -> Facts:
             held_because=_held_because(revision) if entry.kind == "hold" else None,
         )
 
-    return Facts(workspace.root.name, now, log, [column(entry) for entry in log[-CHARTED:]], _live_tasks(head))
+    columns, tasks = [column(entry) for entry in log[-CHARTED:]], live_tasks(workspace.store, head, now.held_reasons)
+    effects = {entry.revision: _effects(workspace.store, entry.revision) for entry in log if entry.kind in UNDOING}
+    return Facts(workspace.root.name, now, log, columns, tasks, effects)
 
 
 def _held_because(revision: Revision) -> str:
@@ -107,11 +103,20 @@ def _held_because(revision: Revision) -> str:
     return max(own, key=lambda held: held.arrival).reason
 
 
-def _live_tasks(head: Revision) -> list[LiveTask]:
-    tasks = []
-    for learned in head.live:
-        step, check = head.objects.load(learned.step, Step), head.checks[learned.task]
-        after = head.objects.load(step.parent, Step).task if step.parent else None
-        made = history.provenance(learned.step, step)
-        tasks.append(LiveTask(made, learned.revision, check.score, check.revision, after))
-    return tasks
+def _effects(store: Store, number: int) -> str:
+    """Which versions stopped counting at a revision, and which answer since."""
+    before, after = store.revision(number - 1), store.revision(number)
+    stopped = [one for name, one in before.tasks.items() if name not in after.tasks]
+    undone = {one.arrival: one for one in (*stopped, *(v for k, v in before.learned.items() if k not in after.learned))}
+    changed = [one for name, one in after.tasks.items() if before.tasks.get(name) != one]
+    groups = {
+        "Undid" if after.entry.kind in ("rollback", "forget") else "Stopped": [*undone.values()],
+        "Brought back": [one for one in changed if one.revision != number],
+        "Learned again": [one for one in changed if one.revision == number],
+    }
+    return " ".join(f"{verb} {_listed(versions)}." for verb, versions in groups.items() if versions)
+
+
+def _listed(versions: list[Learned]) -> str:
+    ordered = sorted(versions, key=lambda one: one.arrival)
+    return ", ".join(f"{one.task} (arrival {one.arrival}, {one.score:.3f})" for one in ordered)

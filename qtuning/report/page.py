@@ -12,9 +12,6 @@ from qtuning.results import Reported
 from qtuning.store.local import write_whole
 from qtuning.workspace.workspace import Workspace
 
-SMALLEST_SPREAD = 0.05
-"""Aggregation weights this close to 1 never get the strongest colours."""
-
 
 def write_report(workspace: Workspace, path: Path) -> Reported:
     if path.is_dir():
@@ -35,13 +32,11 @@ def render(facts: Facts) -> str:
     )
     environment.filters["figure"] = lambda value, form=".3f": "-" if value is None else format(value, form)
     columns = facts.columns
-    weights = [one.weight for task in facts.tasks if task.attends for one in task.step.training.influences]
     return environment.get_template("report.html").render(
         facts=facts,
         draw=charts,
         with_matrix=with_matrix,
         axis=charts.Axis(columns[0].entry.revision, columns[-1].entry.revision),
-        names=list(dict.fromkeys(name for column in columns for name in column.scores)),
+        names=facts.charted,
         lowest=charts.lowest_shown(logged.score for column in columns for logged in column.scores.values()),
-        spread=max([SMALLEST_SPREAD, *(abs(weight - 1) for weight in weights)]),
     )

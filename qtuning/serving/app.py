@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from jinja2 import Template
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
@@ -54,7 +55,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
         if not access.accepts_host(request.headers.get("host", "localhost")):
             raise HTTPException(403, f"Ask for localhost. To answer under other names, set {TOKEN_VARIABLE}.")
 
-    app = FastAPI(title="qtuning", version=version("qtuning"), lifespan=lifespan, redoc_url=None)
+    app = FastAPI(title="qtuning", version=version("qtuning"), lifespan=lifespan, docs_url=None, redoc_url=None)
     guarded, follower, metrics = [Depends(admit)], service.follower, service.metrics
     page, script = ((files("qtuning.serving") / "static" / name).read_bytes() for name in ("page.html", "page.js"))
 
@@ -101,6 +102,12 @@ def make_app(service: Service, access: Access) -> FastAPI:
     @app.get("/", include_in_schema=False)
     async def show_page() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    @app.get("/docs", include_in_schema=False)
+    async def show_manual() -> Response:
+        """FastAPI's own page needs a CDN."""
+        template = Template((files("qtuning.serving") / "static/docs.html").read_text("utf-8"), autoescape=True)
+        return HTMLResponse(template.render(api=app.openapi()), headers={"Content-Security-Policy": _PAGE_POLICY})
 
     @app.get("/page.js", include_in_schema=False)
     async def show_script() -> Response:

@@ -49,6 +49,9 @@ class Written(Record):
 class Answers(Record):
     revision: int
     results: list[Labelled | Tagged | Written]
+    cut: list[int] = Field(
+        [], description="The items, from 0, that reach the length limit. Left out if there are none."
+    )
 
 
 class ServedTask(Record):

@@ -79,7 +79,8 @@ class Service:
             self.waiting_tokens -= tokens
         for task, count in counts.items():
             self.metrics.rows.labels(task).inc(count)
-        return {"revision": revision.number, "results": results}
+        cut = [place for place, one in enumerate(questions) if one.cut]
+        return {"revision": revision.number, "results": results} | ({"cut": cut} if cut else {})
 
     def _require_room(self, has_room: bool) -> None:
         if not has_room:

@@ -13,7 +13,7 @@ from qtuning.report.page import render
 from qtuning.results import LoggedScore
 from tests.browser import MARKUP, chromium, visit
 from tests.streams import cli, drain, new_stream, rows, teach
-from tests.tiny import tiny_tags
+from tests.tiny import tiny_tags, tiny_task
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,9 @@ def browser():
 def opened(browser, stream, tmp_path_factory):
     path = tmp_path_factory.mktemp("page") / "report.html"
     stream.report(path)
-    return visit(browser, path.as_uri())
+    seen = visit(browser, path.as_uri())
+    seen.page.locator(".task").evaluate_all("all => all.forEach(task => task.open = true)")
+    return seen
 
 
 def titles(page, selector):
@@ -69,7 +71,7 @@ def test_the_timeline_marks_each_kind_and_points_a_rollback_at_its_target(opened
     assert ends == pytest.approx([float(marks[number].get_attribute("cx")) for number in (6, 3)], abs=0.1)
     assert "release" in page.locator("#timeline text.tag").text_content()
     assert stream.status().held_reasons["e"] in page.locator("#timeline").inner_text()
-    assert page.locator("#held li b").all_inner_texts() == ["d", "e"]
+    assert page.locator("#attention li b").all_inner_texts()[-2:] == ["d", "e"]
 
 
 def test_the_heat_map_is_the_log_s_score_matrix(opened, stream):
@@ -92,11 +94,9 @@ def test_the_queue_shows_its_rows_and_what_each_de_q_kept(opened, stream):
     assert [title.rpartition(" ")[2] for title in titles(opened.page, "#queue circle")] == kept
 
 
-def test_a_task_shows_the_weights_confusion_and_lineage_of_the_step_that_answers(opened, stream):
+def test_a_task_shows_the_confusion_and_lineage_of_the_step_that_answers(opened, stream):
     page, (step,) = opened.page, stream.show(task="c").steps
-    cells = page.locator("#weights tr").last.locator("td")
-    assert cells.locator("span").all_inner_texts() == ["a", "its own"]
-    assert cells.locator("b").all_inner_texts() == [f"{i.weight:.2f}" for i in step.training.influences]
+    assert page.locator("#task-c .confusion .answer").all_inner_texts() == list(step.scores.labels)
     counts = page.locator("#task-c .confusion tr:has(.label) td").all_inner_texts()
     assert counts == [str(count or "·") for row in step.scores.confusion for count in row]
     lineage = page.locator("#task-c .lineage").inner_text()
@@ -143,8 +143,79 @@ def test_at_70_tasks_no_names_overlap_and_nothing_leaves_the_page(browser, strea
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     body = page.locator(f"#task-{names[69]}")
     assert not body.is_visible()
-    page.locator("#weights a").last.click()
+    page.locator("#sources a").last.click()
     assert body.locator(".mistakes tr").nth(1).inner_text().split("\t") == ["77", "label 38", "label 39"]
+
+
+def test_a_fall_is_named_at_the_top_and_a_rollback_says_what_it_undid(browser, tmp_path):
+    stream, good = new_stream(tmp_path / "stream"), {"train": tiny_task(60), "test": tiny_task(30, 1)}
+    for name, tables in (
+        ("calm", good),
+        ("falls", good),
+        ("falls", good | {"test": good["test"].set_column(1, "label", [["animal"] * 30])}),
+    ):
+        stream.add(name, tables)
+    before, after = (outcome.scores["falls"].score for outcome in drain(stream)[1:])
+    for _ in range(6):
+        stream.rollback(2)
+        stream.rollback(3)
+    stream.report(tmp_path / "report.html")
+    page = visit(browser, (tmp_path / "report.html").as_uri()).page
+    assert (
+        f"falls: It fell from {before:.3f} at revision 2 to {after:.3f}" in page.locator("#attention li").inner_text()
+    )
+    assert page.locator(".task summary.heading > b").all_inner_texts() == ["falls", "calm"]
+    assert page.locator(".task .trend").first.inner_text().endswith(f"{after - before:+.3f}")
+    effects = page.locator("#timeline > table .effects").all_inner_texts()
+    undid = f"Undid falls (arrival 3, {after:.3f}). Brought back falls (arrival 2, {before:.3f})."
+    assert effects == [undid, f"Brought back falls (arrival 3, {after:.3f})."] * 6
+
+
+def test_a_task_reads_only_the_prompts_that_it_opened(stream):
+    task = gather(stream._workspace).tasks[-1]
+    assert [one.source for one in task.step.training.influences] == ["a", "c"] and task.reads == []
+    gates = {"shut": (9, -5.0), "open": (0.5, -1.0), "own": (1, 0.0)}
+    influences = tuple(Influence(source=name, weight=weight, gate=gate) for name, (weight, gate) in gates.items())
+    step = task.step.model_copy(update={"training": task.step.training.model_copy(update={"influences": influences})})
+    assert [one.source for one in replace(task, step=step).reads] == ["open"]
+
+
+OUTSIDE = """selector => [...document.querySelectorAll(selector)]
+    .filter(one => one.checkVisibility() && one.getBoundingClientRect().right > innerWidth + 1).map(one => one.outerHTML)"""
+
+
+def test_all_of_it_is_on_portrait_paper(browser, opened):
+    page = visit(browser, opened.page.url, viewport={"width": 700, "height": 990}, color_scheme="dark").page
+    assert not page.locator("#task-c .lineage").is_visible()
+    page.emulate_media(media="print")
+    assert page.evaluate(OUTSIDE, "td, dd, svg, summary") == []
+    assert page.locator("dd code, #log td").evaluate_all("all => all.every(one => one.checkVisibility())")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+
+
+def test_it_fits_a_phone_and_has_a_dark_theme(browser, opened):
+    page = visit(browser, opened.page.url, viewport={"width": 360, "height": 700}, color_scheme="dark").page
+    page.locator("details").evaluate_all("all => all.forEach(one => one.open = true)")
+    assert page.evaluate(OUTSIDE, ".lines td, dd, summary > *, li, p") == []
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    colours = page.evaluate("['color', 'backgroundColor'].map(name => getComputedStyle(document.body)[name])")
+    ink, paper = (int(colour[4:].split(",")[0]) for colour in colours)
+    assert ink > 200 > 40 > paper
+
+
+def test_its_size_is_bounded_with_1000_tasks_and_with_2000_labels(stream):
+    small, names = gather(stream._workspace), [f"task{number}" for number in range(1000)]
+    scores, task = dict.fromkeys(names, LoggedScore(score=0.9, carried=True)), small.tasks[-1]
+    columns = [
+        replace(c := small.columns[3], entry=c.entry.model_copy(update={"revision": n}), scores=scores)
+        for n in range(150)
+    ]
+    tasks = [replace(task, step=task.step.model_copy(update={"task": name})) for name in names]
+    assert len(render(replace(small, columns=columns, tasks=tasks))) < 8_000_000
+    cells = tuple((n, (n + 1) % 2000, 3) for n in range(2000))
+    many = task.step.scores.model_copy(update={"labels": tuple(map(str, range(2000))), "confusion_cells": cells})
+    step = task.step.model_copy(update={"scores": many, **dict(breakdown(many))})
+    assert len(render(replace(small, tasks=[replace(task, step=step)]))) < 60_000
 
 
 def test_a_long_history_charts_its_end_and_lists_all_of_it(stream, monkeypatch):
@@ -162,8 +233,9 @@ def test_a_task_with_several_labels_shows_each_and_warns_of_one_that_is_lost(bro
     drain(stream)
     stream.report(tmp_path / "report.html")
     page = visit(browser, (tmp_path / "report.html").as_uri()).page
+    page.locator("#attention a").click()
     assert page.locator("#task-a .mistakes tr").nth(1).inner_text().split("\t") == [MARKUP, "1", "-", "0.00"]
-    assert "Never predicted" in page.locator("#task-a .lineage").inner_text() and not page.locator("img").count()
+    assert "Never predicted" in page.locator("#attention").inner_text() and not page.locator("img").count()
 
 
 def test_a_stream_with_no_task_has_a_report(tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import pytest
+from playwright.sync_api import expect
 
 from qtuning.serving.access import Access
 from tests.browser import MARKUP, chromium, visit
@@ -38,11 +39,57 @@ def test_a_person_picks_a_task_and_sees_its_probabilities(browser, serve, stream
     assert (seen.page.title(), seen.page.locator("img").count(), seen.errors) == ("qtuning", 0, [])
     assert all(request.startswith(url) for request in seen.requests)
 
+
+@pytest.mark.parametrize("noticed_by", ["asking", "polling"])
+def test_a_task_that_goes_is_named_and_no_other_answers_until_one_is_chosen(browser, serve, stream, noticed_by):
+    server = serve()
+    page = visit(browser, str(server.http.base_url)).page
+    assert ask(page, "b", "my cat")
     stream.rollback(1)
     server.poll()
-    assert ask(seen.page, "b", "my cat") == []
-    assert "no task 'b' at revision 5" in seen.page.get_by_role("alert").inner_text()
-    assert seen.page.locator("option").all_text_contents() == ["a"]
+    if noticed_by == "asking":
+        page.locator("#predict").dispatch_event("click")
+    expect(page.locator("#gone")).to_contain_text("The task b is gone", timeout=30_000)
+    assert (page.locator("#task").input_value(), page.locator("#predict").is_disabled()) == ("", True)
+    assert page.locator("#answer").inner_text().strip() == "" and "retry" not in page.inner_text("body")
+    assert ask(page, "a", "my cat") and page.locator("#gone").inner_text() == ""
+
+
+def test_a_blank_a_long_and_an_edited_text(browser, serve):
+    server = serve()
+    page = visit(browser, str(server.http.base_url)).page
+    assert ask(page, "a", " \n") == [] and page.get_by_role("alert").inner_text() == "Type a text first."
+    assert server.metric("requests_total", status="200") is None
+    for words, cut in ((125, False), (300, True)):
+        assert ask(page, "a", "red " * words) and ("was cut" in page.locator("#cut").inner_text()) == cut
+    page.locator("#text").press("x")
+    assert page.locator("#answer").inner_text().strip() == ""
+
+
+def test_a_slow_a_degraded_and_a_stopped_server_each_show(browser, serve, tmp_path):
+    server, page = serve(), browser.new_page()
+    page.clock.install()
+    page.goto(str(server.http.base_url))
+    (tmp_path / "writer/store").rename(tmp_path / "away")
+    server.poll()
+    expect(page.locator("#health")).to_contain_text("Degraded", timeout=30_000)
+    page.route("**/v1/predict", lambda _: None)
+    page.locator("#text").fill("red")
+    page.locator("#predict").click()
+    expect(page.locator("#busy")).to_contain_text("Waiting for the server")
+    page.clock.fast_forward(21_000)
+    expect(page.get_by_role("alert")).to_contain_text("Timed out")
+    assert page.locator("#busy").inner_text() == "" and page.locator("#predict").is_enabled()
+    server.uvicorn.should_exit = True
+    expect(page.locator("#health")).to_contain_text("cannot be reached", timeout=30_000)
+
+
+def test_the_api_s_page_fetches_nothing(browser, serve):
+    seen = visit(browser, url := f"{serve().http.base_url}/docs")
+    assert (seen.requests, seen.errors) == ([url], [])
+    assert all(
+        word in seen.page.inner_text("body") for word in ("POST /v1/predict", "items[].text_pair", "unsure", "429")
+    )
 
 
 def test_it_asks_for_the_token_and_shows_a_written_answer(browser, serve, tmp_path):
@@ -50,6 +97,10 @@ def test_it_asks_for_the_token_and_shows_a_written_answer(browser, serve, tmp_pa
     writer.add("words", tiny_generation())
     drain(writer)
     page = visit(browser, str(serve(access=Access("secret"), store=writer.status().store).http.base_url)).page
+    for wrong in ("guess", "\u201csecret\u201d"):
+        page.get_by_label("Token").fill(wrong)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("That token was refused")
     page.get_by_label("Token").fill("secret")
     page.keyboard.press("Enter")
     assert ask(page, "words", "my cat") == []
