@@ -29,16 +29,14 @@ def require_weights(model_id: str, commit: str) -> None:
     if any(_cached(model_id, commit, name) for name in _WEIGHTS):
         return
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
-    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     for name in _WEIGHTS:
         try:
             get_hf_file_metadata(hf_hub_url(model_id, name, revision=commit))
             return
-        except RemoteEntryNotFoundError:
-            continue
         except Exception as error:  # Each release of huggingface_hub brings its own HTTP client's errors.
-            raise explained(error, model_id, commit, name) from error
+            if not _is_404(error):
+                raise explained(error, model_id, commit, name) from error
     raise ModelError(
         f"{model_id} has no safetensors weights, and a pickle is never read. If you trust it, load it with "
         "transformers, save it with save_pretrained, and give that folder."
@@ -57,7 +55,8 @@ def explained(error: BaseException, model_id: str, revision: str | None, name: s
         return ModelError(f"{model_id} is gated. Accept its terms on its page of the Hub, and set HF_TOKEN.")
     if isinstance(answer, errors.RevisionNotFoundError):
         return ModelError(f"{model_id} has no revision {revision!r}. Check what follows the @.")
-    if isinstance(answer, errors.EntryNotFoundError):
+    # A mirror's 404 does not say what is missing. A model's config is the first file to be asked for.
+    if isinstance(answer, errors.EntryNotFoundError) or (_is_404(answer) and name != "config.json"):
         cure = "Load its tokenizer with transformers, save both with save_pretrained, and give that folder."
         return MissingFileError(f"{model_id} has no {name}. {cure if 'tokenizer' in name else 'Choose another model.'}")
     if answer and (status := answer.response.status_code) == 429:
@@ -77,6 +76,10 @@ def explained(error: BaseException, model_id: str, revision: str | None, name: s
         )
     cause = str(causes[-1]).partition("\n")[0]
     return MissingFileError(f"The Hugging Face Hub gave no {name} of {model_id} ({cause}). Check the network.")
+
+
+def _is_404(error: BaseException | None) -> bool:
+    return getattr(getattr(error, "response", None), "status_code", None) == 404
 
 
 def _cached(model_id: str, revision: str | None, name: str) -> Path | None:

@@ -104,7 +104,7 @@ class Rebuild:
             for name in tasks
             if tasks[name].changed and name in edited
         )
-        erased = bool(now and self.head.objects.erased and any(task.changed for task in tasks.values()))
+        erased = bool(brought and self.head.objects.erased and any(task.changed for task in tasks.values()))
         return Rebuilt(
             folder=str(self.folder),
             model=self.pin,

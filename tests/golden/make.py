@@ -14,7 +14,7 @@ from qtuning import Stream
 from qtuning.models.pins import pin_model
 from qtuning.store.encoding import FORMAT
 from tests.streams import SMALL, drain, rows, teach
-from tests.tiny import tiny_generation, tiny_model, tiny_task, tiny_text
+from tests.tiny import tiny_model, tiny_tags, tiny_task
 
 TEXTS = ["the cat is red", "two of my horse"]
 
@@ -24,40 +24,31 @@ def observe(stream):
     seen = {"status": stream.status().model_dump(mode="json", exclude={"store"}), "settings": stream.config()}
     seen["log"] = [entry.model_dump(mode="json") for entry in stream.log(scores=True)]
     seen["scores"] = {name: task.score for name, task in stream.evaluate().tasks.items()}
+    revisions = [stream._workspace.at(entry["revision"]) for entry in seen["log"]]
+    erased = {(one.task, at.number) for at in revisions for one in at.live if at.is_erased(one)}
     seen["answers"] = {
         f"{task} at {entry['revision']}": stream.predict(
             task, TEXTS, TEXTS * (task == "pairs") or None, at=entry["revision"]
         )
         for entry in seen["log"]
         for task in entry["scores"]
+        if (task, entry["revision"]) not in erased
     }
     return seen
 
 
-def every_kind_of_entry(stream):
-    teach(stream, "a", "b", "c")
-    stream.tag("three")
-    stream.config({"queue.eviction": "fifo"})
-    stream.rollback(2, reason="an example")
-    stream.retry("c")
-    stream.add("pairs", {"train": tiny_task(12, pairs=True), "test": tiny_task(6, 1, pairs=True)})
+def story(stream):
+    teach(stream, "a", "old")
+    stream.add("a", rows(3)["train"], append=True, reason="an example")
+    stream.relabel("a", "animal", "pet")
+    stream.add("tags", tiny_tags())
+    stream.add("private", [*tiny_task().to_pylist(), {"text": "red zoe@example.org", "label": "colour"}])
     drain(stream)
-    stream.forget("c")
-    stream.add(
-        "held", {"train": tiny_task(12), "test": [{"text": "cat", "label": "new"}]}, settings={"gate.min_score": 1}
-    )
-    drain(stream)
-    stream.add("dropped", rows(1))
-    stream.discard("dropped")
+    stream.retire("old")
+    stream.erase(containing="zoe@example.org", reason="on request")
 
 
-def every_kind_of_task(stream):
-    stream.add("writes", tiny_generation())
-    stream.add("continues", tiny_text())
-    teach(stream, "a")
-
-
-def write(name, model, story):
+def write(name, model):
     with tempfile.TemporaryDirectory() as workspace:
         stream = Stream.init(workspace, model=model, store=f"{name}/store", settings=SMALL)
         story(stream)
@@ -70,10 +61,8 @@ if __name__ == "__main__":
     os.environ["QTUNING_ACTOR"] = "golden"
     (folder := Path(__file__).parent / f"format{FORMAT}").mkdir()
     os.chdir(folder)
-    write("minilm", "sentence-transformers/all-MiniLM-L6-v2", every_kind_of_entry)
-    # The tiny models lie beside their stores, and are pinned by a relative path.
+    # The tiny model lies beside its store, and is pinned by a relative path.
     with mock.patch(
         "qtuning.operations.new_workspace.pin_model", lambda path: pin_model(path).model_copy(update={"id": path})
     ):
-        for family in ("t5", "gpt2"):
-            write(family, tiny_model(f"{family}/model", family), every_kind_of_task)
+        write("bert", tiny_model("bert/model"))

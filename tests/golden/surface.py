@@ -15,15 +15,17 @@ from pathlib import Path
 from typing import get_args, get_type_hints
 
 import httpx
+import onnx
 import typer
 from pydantic import BaseModel
 
 import qtuning
 from qtuning.cli import app
 from qtuning.settings import Machine, Settings
+from qtuning.sklearn import QTuningClassifier
 from qtuning.tasks.report import TaskReport
-from tests.streams import SMALL, cli
-from tests.tiny import tiny_generation, tiny_model, tiny_task
+from tests.streams import SMALL, cli, drain, new_stream
+from tests.tiny import tiny_generation, tiny_model, tiny_tags, tiny_task
 
 STORY = [
     "init stream --model model " + " ".join(f"--set {key}={value}" for key, value in SMALL.items()),
@@ -62,6 +64,25 @@ STORY = [
     "rollback 99",
     "init other --model model --store labels.jsonl/inside",
 ]
+ON_AN_ENCODER = [
+    "relabel a animal pet --dry-run",
+    "add a labels.jsonl --append --dry-run",
+    "rows a",
+    "review a --input labels.jsonl",
+    "diff 1 3",
+    "predict tags cat",
+    "evaluate --transfer",
+    "export a onnx --format onnx",
+    "config engine=onnx-int8",
+    "evaluate a",
+    "rebuild new --dry-run",
+    "retire tags --yes",
+    "erase a --containing horse --yes",
+    "rows a --at 1",
+    "watch --once",
+    "status",
+    "verify",
+]
 
 
 def describe():
@@ -69,6 +90,7 @@ def describe():
         runs = _runs()
         return {
             "python": {name: _class_or_function(getattr(qtuning, name)) for name in qtuning.__all__},
+            "sklearn": _sklearn(),
             "commands": _command(typer.main.get_command(app)),
             "settings": {"scopes": _scopes(), **_model(Settings), **_model(Machine)},
             "runs": runs,
@@ -76,6 +98,11 @@ def describe():
             "server": _server(),
             "flows": _flows(),
         }
+
+
+def _sklearn():
+    own = ("__init__", "fit", "predict", "predict_proba")
+    return {name: _function(getattr(QTuningClassifier, name)) for name in own}
 
 
 def _class_or_function(value):
@@ -158,6 +185,11 @@ def _runs():
     for name, table in (("labels", tiny_task()), ("targets", tiny_generation())):
         Path(f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in table.to_pylist()))
     runs = {line: cli("-C", "stream", *line.split(), "--json") for line in STORY}
+    stream = new_stream("encoder")
+    for name, table in (("a", tiny_task(36, 1)), ("tags", tiny_tags()), ("a", tiny_task(36, 2))):
+        stream.add(name, table)
+    drain(stream)
+    runs |= {f"encoder: {line}": cli("-C", "encoder", *line.split(), "--json") for line in ON_AN_ENCODER}
     return {
         line: {"exit status": run.code, "json": _shape([json.loads(text) for text in run.out.splitlines()])}
         for line, run in runs.items()
@@ -186,9 +218,13 @@ def _merged(first, second):
 
 
 def _export():
-    loaded = qtuning.Export("exported")
+    loaded, graph = qtuning.Export("exported"), onnx.load("onnx/model.onnx").graph
     return {
         "files": {path.name: True for path in Path("exported").iterdir()},
+        "onnx": {
+            "files": {path.name: True for path in Path("onnx").iterdir()},
+            **{one.name: True for side in (graph.input, graph.output) for one in side},
+        },
         "manifest": _shape(json.loads(Path("exported/qtuning.json").read_text())),
         "loaded": _shape({"task": loaded.task, "labels": list(loaded.labels), "answers": loaded.predict(["cat"])}),
     }

@@ -10,7 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from qtuning import Export, Stream
+from qtuning import Export, InputError, Stream
 from tests.golden.make import TEXTS, observe
 from tests.streams import answers, cli, drain, teach
 
@@ -47,7 +47,16 @@ def assert_holds(found, expected):
         assert found == (pytest.approx(expected, abs=1e-3) if isinstance(expected, float) else expected)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", ["format2/bert"])
+def test_format_2_keeps_what_was_retired_and_erased(name, stream):
+    assert [entry.kind for entry in stream.log()][-2:] == ["retire", "erase"] and stream.verify().erased
+    with pytest.raises(InputError, match="erased at revision 8"):
+        stream.rows("private", at=7)
+    assert stream.rollback(6, task="old").restored == ["old"]
+    assert stream.forget("a").relearned == ["old", "tags", "private"] and stream.verify().ok
+
+
+@pytest.mark.parametrize("name", [*FORMATS, "format2/bert"])
 def test_it_verifies_answers_the_same_and_learns_on(name, stream):
     assert stream.verify().ok
     assert_holds(observe(stream), expected(name))

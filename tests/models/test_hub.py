@@ -24,6 +24,8 @@ ABSENT = (404, "EntryNotFound")
 MODELS = {
     "whole": ({}, "pinned {}"),
     "sharded": ({"model.safetensors": ABSENT}, "pinned {}"),
+    "mirrored": ({"model.safetensors": (404, ""), "modules.json": (404, "")}, "pinned {}"),
+    "unmirrored": ({"config.json": (404, "")}, "has no such model"),
     "pickled": ({"model.safetensors": ABSENT, "model.safetensors.index.json": ABSENT}, "has no safetensors weights"),
     "slow": ({"tokenizer.json": ABSENT}, "has no tokenizer.json. Load its tokenizer"),
     "gated": ({"config.json": (403, "GatedRepo")}, "is gated. Accept its terms"),

@@ -165,7 +165,7 @@ def test_a_fall_is_named_at_the_top_and_a_rollback_says_what_it_undid(browser, t
         f"falls: It fell from {before:.3f} at revision 2 to {after:.3f}" in page.locator("#attention li").inner_text()
     )
     assert page.locator(".task summary.heading > b").all_inner_texts() == ["falls", "calm"]
-    assert page.locator(".task .trend").first.inner_text().endswith(f"{after - before:+.3f}")
+    assert page.locator(".task .trend").first.inner_text().endswith(f"({after - before:+.3f})")
     effects = page.locator("#timeline > table .effects").all_inner_texts()
     undid = f"Undid falls (arrival 3, {after:.3f}). Brought back falls (arrival 2, {before:.3f})."
     assert effects == [undid, f"Brought back falls (arrival 3, {after:.3f})."] * 6
@@ -181,7 +181,8 @@ def test_a_task_reads_only_the_prompts_that_it_opened(stream):
 
 
 OUTSIDE = """selector => [...document.querySelectorAll(selector)]
-    .filter(one => one.checkVisibility() && one.getBoundingClientRect().right > innerWidth + 1).map(one => one.outerHTML)"""
+    .filter(one => one.checkVisibility() && one.getBoundingClientRect().right > innerWidth + 1)
+    .map(one => one.outerHTML)"""
 
 
 def test_all_of_it_is_on_portrait_paper(browser, opened):
