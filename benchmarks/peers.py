@@ -92,9 +92,10 @@ class Embedder:
         return normalize((states.float() * mask).sum(dim=1), dim=-1)
 
     def _head(self, rows: list[dict[str, list[int]]], labels: list[str]) -> LogisticRegression:
-        """Texts lie far closer together in some models than in others, so the penalty follows their spread."""
+        """C = 20, and more on a model whose texts all lie close together, as E5's do."""
         features = self.embed(rows)
-        return LogisticRegression(C=20 / max(features.var(axis=0).sum(), 1e-3), max_iter=1000).fit(features, labels)
+        spread = float(np.clip(2 * features.var(axis=0).sum(), 1e-3, 1))
+        return LogisticRegression(C=20 / spread, max_iter=1000).fit(features, labels)
 
     def tune(self, train: pa.Table, progress: Callable[[int, int], None] | None = None) -> int:
         """Trains a new adapter in place of the last task's. Returns how many numbers it has."""

@@ -20,20 +20,17 @@ from benchmarks.suites import (
     EVICTED,
     EVICTIONS,
     MAIN,
-    MEASURED,
     PEERS,
-    RELATED,
-    SUITES,
     Cell,
 )
 from benchmarks.tables import NOT_RUN, points, table
 from benchmarks.transfer_streams import STREAMS
 from benchmarks.transfer_tables import against_full, gains
 from benchmarks.variants import VARIANTS
-from qtuning.operations.scores import backward_transfer, forward_transfer
+from qtuning.models.pins import DEFAULT_MODEL
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-SPEED_TITLES = {"peft-prefix": "PEFT prefix tuning", "frozen": "Bare backbone"}
+SPEED_TITLES = {"default": "**qtuning**", "peft-prefix": "PEFT prefix tuning"}
 ONE_LABEL = {
     "accuracy": "Accuracy",
     "mean_recall": "Mean recall",
@@ -76,65 +73,11 @@ def scores(results: Results, streams: Sequence[tuple[str, int]], variants: Seque
     return (text + (f"\n\nNot run: {'; '.join(missing)}." if missing else "")).strip()
 
 
-def related(results: Results) -> str:
-    lines = []
-    for stream, rows in RELATED:
-        queue, alone = (runs(results, stream, rows, variant) for variant in ("default", "per-task"))
-        orders = queue.keys() & alone.keys()
-        sides = [points([mean_score(side[order]) for order in orders]) for side in (queue, alone)]
-        gain = points([mean_score(queue[order]) - mean_score(alone[order]) for order in orders], "+")
-        lines.append([f"{stream}, {rows}", *sides, gain])
-    return table(["Accuracy, %", "Queue", "A prompt per task", "Gain"], lines)
-
-
 def by_task(results: Results, stream: str) -> str:
     found = {v: list(records.values()) for v, records in compared(results, stream, 20, ("default", *PEERS)).items()}
     names = sorted({name for records in found.values() for name in records[0]["final"]})
     lines = [[name, *(points([r["final"][name] for r in records]) for records in found.values())] for name in names]
     return table(["Accuracy, %", *(VARIANTS[variant].title for variant in found)], lines)
-
-
-def measures(results: Results, stream: str) -> str:
-    lines, frozen = [], runs(results, stream, 20, "frozen")
-    for variant, records in compared(results, stream, 20, ("default", *BASELINES, *PEERS)).items():
-        first = {o: dict(zip(r["final"], r["when_learned"], strict=True)) for o, r in records.items()}
-        some = next(iter(records.values()))
-        lines.append(
-            [
-                VARIANTS[variant].title,
-                points([record["macro_f1"] for record in records.values()]),
-                points([backward_transfer(first[o], r["final"]) for o, r in records.items() if r["scored_again"]], "+"),
-                points([forward_transfer(first[o], frozen[o]["final"]) for o in records if o in frozen], "+"),
-                f"{4 * some['trained_numbers'] / 1e3:,.0f}",
-                f"{some['stored_bytes'] / 1e3:,.0f}",
-                f"{fmean(record['seconds_per_task'] for record in records.values()):.1f}",
-                f"{some['peak_gpu_bytes'] / 1e6:,.0f}" if some["peak_gpu_bytes"] else "on CPU",
-            ]
-        )
-    header = ["Macro-F1", "Backward", "Forward", "Trained kB", "Stored kB", "Seconds", "Peak GPU MB"]
-    return table([stream, *header], lines)
-
-
-def drift(results: Results) -> str:
-    """Tasks differ in difficulty, so drift is read from the gain over frozen embeddings on the same task."""
-    ours, frozen = (runs(results, "lifelong70", 20, variant) for variant in ("default", "frozen"))
-    gains = [
-        [score - frozen[order]["final"][name] for name, score in ours[order]["final"].items()]
-        for order in ours.keys() & frozen.keys()
-    ]
-    starts = range(0, 70, 10)
-    line = [points([fmean(one[start : start + 10]) for one in gains], "+") for start in starts]
-    return table(["Tasks", *(f"{start + 1}-{start + 10}" for start in starts)], [["Gain, points", *line]])
-
-
-def rates(results: Results) -> str:
-    lines = [
-        [VARIANTS[name].title, rate, cell.stream, points([mean_score(results[cell])])]
-        for cell in SUITES["peer-rates"]
-        if cell in results
-        for name, rate in [cell.variant.split("@")]
-    ]
-    return table(["Peer", "Rate", "Stream", "Validation accuracy, %"], lines)
 
 
 def speed(path: Path) -> str:
@@ -144,7 +87,31 @@ def speed(path: Path) -> str:
     for name, spent in medians.items():
         cells = [f"{time:.2f} s ({time / medians['default'][work]:.2f}x)" for work, time in spent.items()]
         lines.append([SPEED_TITLES.get(name) or VARIANTS[name].title, *cells])
-    return table(["Time, and its ratio to ours", "Training", "Prediction"], lines)
+    return table(["Time, and its ratio to ours", "An update", "The whole task"], lines)
+
+
+def engines() -> str:
+    lines = [
+        [name, *(f"{figure:.3g}" for batch in batches.values() for figure in batch.values())]
+        for name, batches in json.loads((RESULTS / "engines-speed.json").read_text())["found"].items()
+    ]
+    ratios = ["over torch", "over ONNX Runtime"]
+    return table(["", "Batch 1, rows/s", *ratios, "Batch 32, rows/s", *ratios], lines)
+
+
+def serving() -> str:
+    found = json.loads((RESULTS / "serving.json").read_text())["throughput"]
+    lines = [[name, f"{one['rows_per_second']:.0f}", f"{one['server_over_this']:.2f}"] for name, one in found.items()]
+    return table(["", "Rows/s", "The server's ratio to it"], lines)
+
+
+def startup() -> str:
+    found = json.loads((RESULTS / "startup.json").read_text())
+    lines = [
+        [f"`{work}`", f"{s['other']:.1f}", f"{s['this']:.1f}", f"{s['this'] / s['other']:.2f}"]
+        for work, s in found.items()
+    ]
+    return table(["CPU seconds", "The first release", "Today", "Ratio"], lines)
 
 
 def growth(path: Path, plot: Path) -> str:
@@ -187,18 +154,16 @@ def answers(tasks: Sequence[str], measures: dict[str, str]) -> str:
     for result in sorted(found, key=lambda one: tasks.index(one["run"]["task"])):
         if (run := result["run"])["split"] == "test":
             cells = (points([result[key]]) if key in result else "" for key in measures)
-            lines.append([run["task"], run["learner"], *cells, f"{result['seconds']:.0f}"])
+            model = [] if run["model"] == DEFAULT_MODEL else [run["model"].rpartition("/")[2]]
+            lines.append([run["task"], " on ".join([run["learner"], *model]), *cells, f"{result['seconds']:.0f}"])
     return table(["Task", "Learner", *measures.values(), "Training, s"], lines)
 
 
 def blocks(results: Results) -> dict[str, Callable[[], str]]:
     return {
-        "peers": lambda: scores(results, MAIN, ("default", *PEERS)),
         "unlike": lambda: by_task(results, "unlike"),
-        "baselines": lambda: scores(results, MAIN, ("default", *BASELINES)),
-        "measures": lambda: "\n\n".join(measures(results, stream) for stream in MEASURED),
-        "drift": lambda: drift(results),
-        "related": lambda: related(results),
+        "streams": lambda: scores(results, MAIN[1:], ("default", "frozen")),
+        "baselines": lambda: scores(results, ABLATED, ("default", *BASELINES)),
         "ablations": lambda: scores(results, ABLATED, ("default", *ABLATIONS)),
         "evictions": lambda: scores(results, EVICTED, ("default", *EVICTIONS)),
         "transfer": lambda: transfer("slots7", "lifelong20", "emotion-2", "emotion-5", "sentiment-2", "sentiment-5"),
@@ -208,7 +173,9 @@ def blocks(results: Results) -> dict[str, Callable[[], str]]:
         "starts": starts,
         "labels": lambda: answers([name for name in TASKS if not name.startswith("nlupp")], ONE_LABEL),
         "multilabel": lambda: answers(["nlupp", "nlupp-80"], SEVERAL_LABELS),
-        "rates": lambda: rates(results),
+        "engines": engines,
+        "serving": serving,
+        "startup": startup,
         "speed": lambda: speed(RESULTS / "speed-peers-cpu.json"),
         "growth": lambda: growth(RESULTS / "speed-growth-cpu.json", PAGE.parent / "images" / "growth.png"),
     }

@@ -113,18 +113,20 @@ def _propose(
     # A run that died before its entry left these same bytes as orphans.
     named = [*(ref for ref, _ in steps), *stand_ins.values()]
     named += [part for _, step in steps for part in (step.training.snapshot, step.training.memory)]
-    named += [ref for one in (*arrivals, *(step for _, step in steps)) if one.data for ref in one.data.splits.values()]
+    datas = [*(one.data for one in arrivals if one.data), *(step.data for _, step in steps)]
+    named += [ref for data in datas for ref in data.splits.values()]
     earlier = (objects.erased[key].stand_in for key in stand_ins if key in objects.erased)
     gone = (found.doomed | {ref.key for ref in earlier if ref}) - {ref.key for ref in named}
     erased = {key: Erased(revision=number, stand_in=stand_ins.get(key)) for key in (*sorted(gone), *stand_ins)}
 
     live: dict[str, Learned | None] = dict.fromkeys(change.removed)
     live |= {step.task: learned_by(ref, step, number) for ref, step in steps}
+    checks = {name: Check(score=new.score, revision=number) if new else None for name, new in live.items()}
     changes: dict[str, Any] = {
         **(tip_at(*steps[-1]) if steps else {}),
         "learned": head.learned.with_changes({str(one.arrival): one for one in live.values() if one}),
         "tasks": head.tasks.with_changes(live),
-        "checks": head.checks.with_changes({k: v and Check(score=v.score, revision=number) for k, v in live.items()}),
+        "checks": head.checks.with_changes(checks),
         "retired": head.retired.with_changes(dict.fromkeys(change.removed, Retired(revision=number))),
         "erased": Ledger(objects, head.state.erased, Erased).with_changes(erased),
     }
