@@ -21,6 +21,7 @@ from benchmarks.suites import (
     EVICTIONS,
     MAIN,
     PEERS,
+    RELATED,
     Cell,
 )
 from benchmarks.tables import NOT_RUN, points, table
@@ -71,6 +72,17 @@ def scores(results: Results, streams: Sequence[tuple[str, int]], variants: Seque
     header = ["Accuracy, %", *(f"{stream}, {rows}" for stream, rows in columns)]
     text = table(header, [[VARIANTS[v].title, *(cells[v, s] for s in columns)] for v in kept]) if kept else ""
     return (text + (f"\n\nNot run: {'; '.join(missing)}." if missing else "")).strip()
+
+
+def related(results: Results) -> str:
+    lines = []
+    for stream, rows in RELATED:
+        queue, alone = (runs(results, stream, rows, variant) for variant in ("default", "per-task"))
+        orders = queue.keys() & alone.keys()
+        sides = [points([mean_score(side[order]) for order in orders]) for side in (queue, alone)]
+        gain = points([mean_score(queue[order]) - mean_score(alone[order]) for order in orders], "+")
+        lines += [[f"{stream}, {rows}", *sides, gain]] * bool(orders)
+    return table(["Accuracy, %", "Queue", "A prompt per task", "Gain"], lines)
 
 
 def by_task(results: Results, stream: str) -> str:
@@ -164,6 +176,7 @@ def blocks(results: Results) -> dict[str, Callable[[], str]]:
         "unlike": lambda: by_task(results, "unlike"),
         "streams": lambda: scores(results, MAIN[1:], ("default", "frozen")),
         "baselines": lambda: scores(results, ABLATED, ("default", *BASELINES)),
+        "related": lambda: related(results),
         "ablations": lambda: scores(results, ABLATED, ("default", *ABLATIONS)),
         "evictions": lambda: scores(results, EVICTED, ("default", *EVICTIONS)),
         "transfer": lambda: transfer("slots7", "lifelong20", "emotion-2", "emotion-5", "sentiment-2", "sentiment-5"),

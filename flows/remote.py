@@ -78,6 +78,7 @@ def _read_job(workspace: Workspace, revision: int, arrival: int) -> tuple[Revisi
     store = workspace.store
     base = store.revision(revision)
     workspace.guard.remember(base.entry)
+    store.note_erasures(base.entry)
     return base, store.inbox.get(arrival), find_draft(store, revision, arrival)
 
 

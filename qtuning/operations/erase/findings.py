@@ -111,8 +111,7 @@ class Findings:
                 )
                 self.doomed |= {key} if any(holds) else set()
             elif data.startswith(b'{"') and data.endswith(b"\n"):
-                named = self.subject.is_whole_task and b'"reason"' in data
-                self.doomed |= {key} if named or self.subject.is_in(json.loads(data)) else set()
+                self.doomed |= {key} if self.subject.is_quoted_in(json.loads(data)) else set()
             elif data[8:9] == b"{":
                 prompts.add(key)
         if self.is_any:

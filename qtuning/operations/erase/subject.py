@@ -53,6 +53,10 @@ class Subject:
         clean = self._without(fields, None)
         return record if clean == fields else type(record).model_validate(clean)
 
+    def is_quoted_in(self, fields: Any) -> bool:
+        """Of any record. A task's name or a hash that happens to hold the string is no quotation."""
+        return bool(self._without(fields, None) != fields)
+
     def _without(self, value: Any, free: str | None) -> Any:
         """Labels stay distinct. Of a whole task, only messages can quote a row."""
         if isinstance(value, dict):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from itertools import count
 from pathlib import Path
+from unittest.mock import Mock
 
 import boto3
 import pytest
@@ -224,6 +225,16 @@ def test_death_at_any_store_operation_damages_nothing_and_a_second_run_finishes(
         assert victim.verify().ok and traces(folder) == [] and [e.kind for e in victim.log()][1:] == ["learn", "erase"]
         shutil.rmtree(folder)
     assert fatal > 20
+
+
+def test_a_second_run_keeps_the_first_one_s_records_even_if_the_task_s_name_holds_the_text(stream, monkeypatch):
+    stream.add("example.org", with_secret(1))
+    drain(stream)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(stream._workspace.store.log, "append", Mock(side_effect=Killed))
+        stream.erase(containing=MARK)
+    assert "name at revision 1 holds the text" in " ".join(stream.erase(containing=MARK).warnings)
+    assert stream.verify().ok and len(texts(stream, "example.org")) == 21
 
 
 def test_an_ingest_that_races_it_learns_the_arrival_without_the_rows(small, tmp_path):
