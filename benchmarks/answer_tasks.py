@@ -54,6 +54,7 @@ def _texts(path: Path) -> list[str]:
 
 UNLIKE = STREAMS["unlike"][1]
 INTENT_TASKS = ("01_clinc_phone", "02_banking_transfer_delays", "03_hwu_lists", "04_clinc_car_running", "08_hwu_food")
+EMOTION_TASKS = ("07_emotion_happy", "19_emotion_low", "30_emotion_warm")
 SIZES = ((10, 10, 10), (90, 10, 10), (200, 10, 10), (2, 2, 2), (200, 2, 2), (5, 5, 5), (100, 100, 5))
 TASKS: dict[str, Callable[[Path, str], Case]] = {
     **{name: partial(intents, name, None) for name in ("banking77", "clinc150")},
@@ -61,5 +62,5 @@ TASKS: dict[str, Callable[[Path, str], Case]] = {
     "nlupp-80": partial(intents, "nlupp_banking", 80),
     **{"-".join(map(str, ("news", *sizes))): partial(uneven, sizes) for sizes in SIZES},
     **{name: partial(ordinary, "cl15", name) for name in UNLIKE},
-    **{name: partial(ordinary, "lifelong70", name) for name in INTENT_TASKS},
+    **{name: partial(ordinary, "lifelong70", name) for name in (*INTENT_TASKS, *EMOTION_TASKS)},
 }

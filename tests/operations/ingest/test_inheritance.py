@@ -68,9 +68,9 @@ def test_on_an_encoder_the_nearest_line_is_tried_and_its_entries_are_damped(tmp_
 def test_the_report_says_where_each_task_started(two, tmp_path):
     start = learned(two, "kittens", says("cat", 2)).tried[1]
     two.report(tmp_path / "report.html")
-    table = (tmp_path / "report.html").read_text().partition('class="lines starts"')[2].partition("</table>")[0]
+    table = (tmp_path / "report.html").read_text().partition('<section id="sources">')[2].partition("</table>")[0]
     first, _, last = (" ".join(re.sub("<.*?>", " ", row).split()) for row in table.split("<tr>")[2:])
-    assert first == "cats an untrained prompt -" and last.startswith(f"kittens cats {start.loss:.2f} ")
+    assert first.startswith("cats no earlier task - ") and last.startswith(f"kittens cats {start.loss:.2f} ")
 
 
 def test_an_append_resumes_its_own_prompt_and_a_correction_takes_it_out_of_the_queue(two):
