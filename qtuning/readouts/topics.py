@@ -48,12 +48,13 @@ def fit_topics(
     """`groups` has the numbers of the centres that each row belongs to. The floor lets `keep` of the `unseen` rows
     pass, or if those are too few, of the training rows, each held against centres that it has no part in.
     """
-    shares = torch.tensor([1.0] * (layers - 1) + [rules.last_layer_share])
-    scales = shares.repeat_interleave(features.shape[1] // layers)
     rows, owners = torch.tensor([(row, group) for row, own in enumerate(groups) for group in own]).T
     owners = owners.unique(return_inverse=True)[1]
     sizes = owners.bincount()
-    origin = features.mean(dim=0) * scales * rules.centring * (len(sizes) > rules.few_labels)
+    many = len(sizes) > rules.few_labels
+    shares = torch.tensor([1.0] * (layers - 1) + [rules.last_layer_share if many else 1.0])
+    scales = shares.repeat_interleave(features.shape[1] // layers)
+    origin = features.mean(dim=0) * scales * rules.centring * many
     points = normalize(features * scales - origin, dim=1)
     sums = points.new_zeros(len(sizes), points.shape[1])
     for part in torch.arange(len(rows)).split(4096):

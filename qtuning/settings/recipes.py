@@ -96,7 +96,7 @@ class TopicRules:
     """For telling that a text is unlike the task's rows."""
 
     last_layer_share: float = 2.0
-    """On top of the head's own."""
+    """On top of the head's own, among many labels. Among few, a prompt draws any text's last layer to one of them."""
     few_labels: int = 12
     centring: float = 0.7
     """Many labels cover a wide field, and this share of their mean is taken off. For few, that mean is the topic."""

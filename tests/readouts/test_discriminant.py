@@ -70,6 +70,16 @@ def test_the_floor_keeps_its_share_of_new_rows_and_flags_other_topics(keep, vali
     assert np.mean(topics.unsure(other.features)) == pytest.approx(float(keep < 1), abs=0.02)
 
 
+def test_another_topic_is_flagged_though_its_last_layer_lies_on_a_label():
+    torch.manual_seed(0)
+    topic, other, *labels = torch.eye(64)[:5]
+    truth = torch.arange(90) % 3
+    centres = torch.stack(labels)[truth]
+    rows = torch.cat([topic.expand(90, -1), centres], dim=1) + 0.06 * torch.randn(90, 128)
+    topics = fit_topics(rows, truth[:, None].tolist(), rows[:0], 2, 0.95, TopicRules())
+    assert all(topics.unsure(torch.cat([(0.6 * topic + 0.8 * other).expand(90, -1), centres], dim=1)))
+
+
 def test_a_row_with_several_labels_is_scored_by_a_ridge_regression_on_the_others():
     torch.manual_seed(0)
     features, truth, rules = torch.randn(14, 20), (torch.rand(14, 3) < 0.4).float(), TagRules()
