@@ -19,8 +19,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
+from benchmarks.tables import points, table
 from qtuning import Stream
 from qtuning.operations.ingest.ingestion import Ingestion
 
@@ -119,19 +120,30 @@ def appending(task: Task) -> dict[str, float]:
 MEASURES: dict[str, Callable[[Task], dict[str, float]]] = {m.__name__: m for m in (suspects, picks, appending)}
 
 
-def print_tables(results: list[dict]) -> None:
-    for measure in MEASURES:
-        runs = defaultdict(list)
-        for result in (result for result in results if result["measure"] == measure):
-            runs[result["task"]].append(result["figures"])
-        if not runs:
-            continue
-        middle, columns = median if measure == "appending" else fmean, list(next(iter(runs.values()))[0])
-        table = {task: [middle(run[c] for run in runs[task]) for c in columns] for task in TASKS if task in runs}
-        table["mean"] = [fmean(column) for column in zip(*table.values(), strict=True)]
-        print(f"\n| {measure} | {' | '.join(columns)} | seeds |\n{'|---' * (len(columns) + 2)}|")
-        for task, figures in table.items():
-            print("|", task, "|", " | ".join(f"{figure:.3f}" for figure in figures), "|", len(runs[task]) or "", "|")
+COLUMNS = {
+    "found": "Flips found, %",
+    "random": "Random rows, %",
+    "review": "Picked rows, %",
+    "gain": "Gain",
+    "ratio": "Append",
+}
+
+
+def summary(results: list[dict]) -> str:
+    """The mean over seeds for each task, and then over tasks."""
+    runs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        for key, figure in result["figures"].items():
+            runs[result["task"]][key].append(figure)
+    means = {task: {key: fmean(own) for key, own in runs[task].items()} for task in TASKS if task in runs}
+    found = {key: [own[key] for own in means.values() if key in own] for key in COLUMNS}
+    means["**Mean**"] = {key: fmean(figures) for key, figures in found.items() if figures}
+
+    def cell(key: str, figure: float) -> str:
+        return f"{figure:.2f}" if key == "ratio" else points([figure], "+" * (key == "gain"))
+
+    lines = [[task, *(cell(key, own[key]) if key in own else "" for key in COLUMNS)] for task, own in means.items()]
+    return table(["Task", *COLUMNS.values()], lines)
 
 
 def main() -> None:
@@ -156,7 +168,7 @@ def main() -> None:
                 print(
                     json.dumps(run | {"figures": {key: round(value, 4) for key, value in figures.items()}}), file=file
                 )
-    print_tables(results())
+    print(summary(results()))
 
 
 if __name__ == "__main__":
