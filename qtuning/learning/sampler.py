@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice
+from statistics import harmonic_mean
 
 import numpy as np
 import pyarrow as pa
@@ -27,10 +28,10 @@ class Sampler:
 
     @property
     def rows_in_a_pass(self) -> int:
-        """With uneven labels, as if each had the geometric mean of their sizes. More would wear out the rare rows."""
+        """With uneven labels, as if each had the harmonic mean of their sizes. More would wear out the rare rows."""
         if not self.by_label:
             return len(self.table)
-        return round(len(self.by_label) * math.exp(np.log(list(map(len, self.by_label))).mean()))
+        return round(len(self.by_label) * harmonic_mean(map(len, self.by_label)))
 
     def batches(self, size: int) -> Iterator[list[Example]]:
         """Without end. Each pass over the rows has a new order."""

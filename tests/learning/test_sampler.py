@@ -39,5 +39,5 @@ def test_uneven_labels_are_drawn_equally_often_and_each_row_in_turn():
     sampler = Sampler(table, lambda rows: rows.to_pylist(), 20, uneven=1.5)
     drawn = [row for batch in islice(sampler.batches(10), 30) for row in batch]
     assert Counter(row["label"] for row in drawn) == {"big": 100, "rare": 100, "small": 100}
-    assert len({row["text"] for row in drawn}) == 112 and sampler.rows_in_a_pass == 38
+    assert len({row["text"] for row in drawn}) == 112 and sampler.rows_in_a_pass == 15
     assert Counter(row["label"] for row in sampler.pool) == {"big": 9, "rare": 2, "small": 9}
