@@ -1,6 +1,6 @@
 """Writes stores that rest on every value of the newest recipe, once, when that recipe is released:
 
-    python -m tests.golden.make_recipe tests/golden/recipe1
+    python -m tests.golden.make_recipe tests/golden/recipe2
 
 They are never made again or edited. Every later release must train their steps to the same tensors.
 """
@@ -17,9 +17,9 @@ import pyarrow as pa
 from qtuning import Stream
 from qtuning.models.pins import pin_model
 from tests.streams import drain
-from tests.tiny import tiny_generation, tiny_model, tiny_task, tiny_text
+from tests.tiny import tiny_generation, tiny_model, tiny_tags, tiny_task, tiny_text
 
-AUTO = {"prompt.length": 2, "prefix.length": 2, "queue.size": 2}
+AUTO = {"prompt.length": 2, "queue.size": 2}
 
 
 def encoder_tasks():
@@ -30,6 +30,8 @@ def encoder_tasks():
         "many": many,
         "pairs": tiny_task(pairs=True),
         "like": tiny_task(seed=3),
+        "uneven": [row for number, row in enumerate(tiny_task(60).to_pylist()) if number < 9 or number % 3 == 0],
+        "several": tiny_tags(),
     }
 
 

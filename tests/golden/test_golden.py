@@ -16,7 +16,7 @@ from tests.streams import answers, cli, drain, teach
 
 HERE = Path(__file__).parent
 FORMATS = ["format1/minilm", "format1/t5", "format1/gpt2"]
-RECIPES = ["recipe1/bert", "recipe1/t5", "recipe1/gpt2"]
+RECIPES = [f"recipe{number}/{family}" for number in (1, 2) for family in ("bert", "t5", "gpt2")]
 OLDER_THAN_THE_RELEASE = {"format1/minilm": {"readout.weight", "readout.bias"}}
 """That store's heads are logistic, where the release itself fits ridge ones. `recipe1/bert` has both of its kinds."""
 
