@@ -14,13 +14,9 @@ GROUPS = {"sentiment and topics": tuple(UNLIKE), "emotions": EMOTION_TASKS, "int
 ORDINARY = tuple(task for tasks in GROUPS.values() for task in tasks)
 PEERS = {"default": "qtuning", "frozen": "Frozen embeddings", "lora": "PEFT LoRA", "setfit": "SetFit"}
 TRUST = {"calibration_error": "Calibration error", "unsure_share": "Unsure", "off_topic_flagged": "Off topic, unsure"}
-ONE_LABEL = {"accuracy": "Accuracy", "mean_recall": "Mean recall", **TRUST}
+ONE_LABEL = {"accuracy": "Accuracy", **TRUST}
 SEVERAL_LABELS = {"micro_f1": "Micro-F1", "macro_f1": "Macro-F1", "exact_match": "Exact match"}
-MODEL_TASKS = {
-    "News, SST-2": ("ag_news", "sst2"),
-    "Two emotion tasks": EMOTION_TASKS[:2],
-    "BANKING77": ("banking77",),
-}
+MODEL_TASKS = ("ag_news", "sst2", *EMOTION_TASKS[:2])
 
 Runs = dict[tuple[str, str], dict[str, dict[str, Any]]]
 """By model and learner, and then by task."""
@@ -34,6 +30,10 @@ def read_runs(split: str = "test") -> Runs:
     return found
 
 
+def _title(task: str) -> str:
+    return task.lstrip("0123456789_")
+
+
 def _mean(results: dict[str, dict[str, Any]], tasks: Sequence[str], key: str = "score") -> str:
     """Nothing, unless each of the tasks has the figure."""
     figures = [results.get(task, {}).get(key) for task in tasks]
@@ -43,7 +43,7 @@ def _mean(results: dict[str, dict[str, Any]], tasks: Sequence[str], key: str = "
 def _by_task(header: Sequence[str], columns: Sequence[tuple[dict[str, dict[str, Any]], str]]) -> str:
     lines = {}
     for group, tasks in GROUPS.items():
-        lines |= {task.lstrip("0123456789_"): [task] for task in tasks} | {f"**Mean of {group}**": tasks}
+        lines |= {_title(task): [task] for task in tasks} | {f"**Mean of {group}**": tasks}
     cells = {name: [_mean(results, tasks, key) for results, key in columns] for name, tasks in lines.items()}
     cells["**Mean of all**"] = [_mean(results, ORDINARY, key) for results, key in columns]
     return table(header, [[name, *line] for name, line in cells.items()])
@@ -66,18 +66,16 @@ def peer_rates() -> str:
     found = {learner: own for (_, learner), own in read_runs("validation").items() if "@" in learner}
     tasks = [task for task in (*ORDINARY, "nlupp") if any(task in own for own in found.values())]
     lines = [[f"`{learner}`", *(_mean(own, [task]) for task in tasks)] for learner, own in sorted(found.items())]
-    return table(["Validation score, %", *(task.lstrip("0123456789_") for task in tasks)], lines)
+    return table(["Validation score, %", *map(_title, tasks)], lines)
 
 
 def models() -> str:
-    timed, lines = [task for tasks in MODEL_TASKS.values() for task in tasks], []
-    found = {model: own for (model, learner), own in read_runs().items() if learner == "default"}
-    for model, own in found.items():
-        if own.keys() >= set(timed):
-            seconds = sum(own[task]["seconds"] for task in timed)
-            scores = (_mean(own, tasks) for tasks in MODEL_TASKS.values())
-            lines.append([f"`{model}`", *scores, f"{seconds:.0f}"])
-    return table(["Accuracy, %", *MODEL_TASKS, "Training all five, s"], lines)
+    lines = []
+    for (model, learner), own in read_runs().items():
+        if learner == "default" and own.keys() >= set(MODEL_TASKS):
+            scores = [*(_mean(own, [task]) for task in MODEL_TASKS), _mean(own, MODEL_TASKS)]
+            lines.append([f"`{model}`", *scores, f"{sum(own[task]['seconds'] for task in MODEL_TASKS):.0f}"])
+    return table(["Accuracy, %", *map(_title, MODEL_TASKS), "Mean", "Training all, s"], lines)
 
 
 def each_run(tasks: Sequence[str], measures: dict[str, str]) -> str:
