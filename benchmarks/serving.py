@@ -43,6 +43,7 @@ from qtuning.workspace.workspace import Workspace
 
 CLIENTS = 32
 SERVER = f"qtuning serve, {CLIENTS} clients"
+ROUNDED = "the same with `engine=onnx-int8`"
 FEW_TASKS = 10
 PATIENCE_SECONDS = 60
 LONG_TEXTS = 192
@@ -108,7 +109,7 @@ def latency(replies: list[Reply]) -> dict[str, float]:
     return {"requests": len(replies), "p50_ms": round(cuts[49], 1), "p99_ms": round(cuts[98], 1)}
 
 
-def throughput(server: Server, folder: Path, rounds: list[Batch]) -> dict[str, Any]:
+def throughput(server: Server, rounded: Server, folder: Path, rounds: list[Batch]) -> dict[str, Any]:
     """The first round warms every contender up, and does not count."""
     workspace = Workspace.open(folder)
     head = workspace.head()
@@ -117,12 +118,13 @@ def throughput(server: Server, folder: Path, rounds: list[Batch]) -> dict[str, A
         for load in (workspace.answerer, workspace.responder)
     )
     others = contenders(*ready)
-    rates, replies = defaultdict(list), []
+    rates, replies = defaultdict(list), defaultdict(list)
     for number, requests in enumerate(rounds):
-        started = time.perf_counter()
-        answered = server.load(requests, CLIENTS)
-        rates[SERVER].append(len(requests) / (time.perf_counter() - started))
-        replies += answered if number else []
+        for name, one in {SERVER: server, ROUNDED: rounded}.items():
+            started = time.perf_counter()
+            answered = one.load(requests, CLIENTS)
+            rates[name].append(len(requests) / (time.perf_counter() - started))
+            replies[name] += answered if number else []
         for name, answer in others.items():
             # Those that go row by row are slow, and gain nothing from more rows.
             own = requests[: len(requests) // 4] if "switching" in name else requests
@@ -139,7 +141,8 @@ def throughput(server: Server, folder: Path, rounds: list[Batch]) -> dict[str, A
         for name, own in rates.items()
     }
     mean_batch = server.metric("qtuning_batch_rows_sum") / server.metric("qtuning_batch_rows_count")
-    return {"throughput": table, "mean_batch": round(mean_batch, 1), f"latency_{CLIENTS}": latency(replies)}
+    latencies = {f"latency_{CLIENTS}": latency(replies[SERVER]), "latency_int8": latency(replies[ROUNDED])}
+    return {"throughput": table, "mean_batch": round(mean_batch, 1), **latencies}
 
 
 def fairness(server: Server, requests: Batch) -> dict[str, Any]:
@@ -189,8 +192,9 @@ def measure(folder: Path, tasks: list[Task], rounds: int, size: int) -> dict[str
     traffic = [(name, draw.choice(texts[name])) for name in draw.choices(list(texts), k=(rounds + 1) * size)]
     stream = Stream(folder)
     whole = stream.status().revision
+    Stream(twin := shutil.copytree(folder, folder.with_name("int8"))).config({"engine": "onnx-int8"})
     stream.rollback(FEW_TASKS)
-    with serving(folder) as server:
+    with serving(folder) as server, serving(twin) as rounded:
         few = server.metric("process_resident_memory_bytes")
         server.seconds_until(stream.rollback(whole).revision)
         many = server.metric("process_resident_memory_bytes")
@@ -198,7 +202,9 @@ def measure(folder: Path, tasks: list[Task], rounds: int, size: int) -> dict[str
             "tasks": len(server.http.get("/v1/tasks").json()["tasks"]),
             "resident_mib": round(many / 2**20),
             "mib_per_added_task": round((many - few) / (len(tasks) - FEW_TASKS) / 2**20, 2),
-            **throughput(server, folder, [traffic[start : start + size] for start in range(0, len(traffic), size)]),
+            **throughput(
+                server, rounded, folder, [traffic[start : start + size] for start in range(0, len(traffic), size)]
+            ),
             "latency_1": latency(server.load(traffic[: 2 * size], 1)),
             "fairness": fairness(server, traffic),
             "changes": changes_under_load(server, folder, tasks[0], traffic),

@@ -92,6 +92,7 @@ def latency() -> str:
     loads = {
         "1 client": found["latency_1"],
         "32 clients": found["latency_32"],
+        "32 clients, with `engine=onnx-int8`": found["latency_int8"],
         "1 client, beside a request of 192 long texts": found["fairness"]["beside"],
     }
     lines = [[name, f"{one['p50_ms']:.0f}", f"{one['p99_ms']:.0f}"] for name, one in loads.items()]

@@ -21,6 +21,10 @@ class Rates(NamedTuple):
     gates: float
     depth: float
 
+    def slowed(self, share: float) -> "Rates":
+        """A gate is one number, whatever the model's width, so it keeps its rate."""
+        return Rates(*(rate * share for rate in self))._replace(gates=self.gates)
+
 
 @dataclass(frozen=True)
 class Descent:
@@ -61,6 +65,8 @@ class Tuning:
     """A prompt starts from tokens among this many. Vocabularies list frequent ones early."""
     ahead: float | None = None
     """Where the gate on attention to later places starts, under `joint`. Without one, `joint` has no depth either."""
+    rates_width: float = math.inf
+    """On a wider model the rates fall with the square of its width. At their full size they wreck MPNet's states."""
     descent: Descent = Descent()
     damping: Damping | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -240,17 +246,18 @@ _T5_STARTING = replace(
     descent=Descent(momentum=0.7, unit_gradients=True),
     settings={**_STARTING, "prompt.length": 40, "train.batch_size": 8},
 )
+_ENCODER = replace(_FIRST.families["encoder"], rates_width=384)
 _DECODER = replace(_FIRST.families["decoder"], ahead=-24.0)
 _SECOND = replace(
     _FIRST,
-    families={**_FIRST.families, "decoder": _DECODER},
+    families={**_FIRST.families, "encoder": _ENCODER, "decoder": _DECODER},
     head=HeadRules(wordy_share=0.8, discriminant=DiscriminantRules(), most_weights=2**21),
     written_topics=TopicRules(judged_rows=512),
     pool_rows_per_label=16,
     uneven=1.5,
     starts=StartRules(resumed=0.5),
     starting={
-        "encoder": replace(_FIRST.families["encoder"], damping=Damping(30, 0.1), settings=_STARTING),
+        "encoder": replace(_ENCODER, damping=Damping(30, 0.1), settings=_STARTING),
         "encoder-decoder": _T5_STARTING,
         "decoder": replace(
             _DECODER,

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +14,9 @@ from qtuning import Export, Stream
 from qtuning.errors import NewerFormatError, SettingError
 from qtuning.models.families import ARCHITECTURES
 from qtuning.operations.commits import Proposal, commit, signature
-from qtuning.settings.keys import FIELDS
+from qtuning.operations.ingest.builders import rates_for
+from qtuning.settings import Settings
+from qtuning.settings.keys import FIELDS, changed
 from qtuning.settings.recipes import NEWEST, RECIPES
 from qtuning.settings.scope import Absent, Scope
 from qtuning.store.schema import Arrival
@@ -61,6 +64,23 @@ def test_a_released_stream_stays_on_recipe_1_until_it_is_moved(tmp_path, monkeyp
     assert "config recipe" not in cli("-C", tmp_path / "workspace", "status").out
     stream.rollback(5)
     assert (stream.status().recipe, new_stream(tmp_path / "new").status().recipe) == (1, NEWEST)
+
+
+@pytest.mark.parametrize(
+    ("width", "changes", "prompt", "depth"),
+    [
+        (32, {}, 0.15, 0.04),
+        (384, {"queue.use": "start"}, 0.15, 0.04),
+        (768, {"queue.use": "start"}, 0.0375, 0.01),
+        (768, {"queue.use": "attend"}, 0.0375, 0.01),
+        (768, {"train.rate": 0.0375}, 0.0375, 0.01),
+        (768, {"recipe": 1}, 0.15, 0.04),
+    ],
+)
+def test_a_wide_encoder_trains_more_slowly_except_for_its_gates(width, changes, prompt, depth):
+    backbone = SimpleNamespace(width=width, pin=SimpleNamespace(family="encoder"))
+    rates = rates_for(backbone, changed(Settings(), {"recipe": 2} | changes))
+    assert (rates.prompt, rates.depth, rates.gates) == pytest.approx((prompt, depth, 0.05))
 
 
 def test_a_setting_that_the_first_release_lacked_says_what_its_absence_means():

@@ -43,7 +43,8 @@ def updates_for(backbone: Backbone, settings: MethodSettings, rows: int, share: 
 
 
 def rates_for(backbone: Backbone, settings: MethodSettings) -> Rates:
-    rates, asked = tuning_for(backbone, settings).rates, settings.train.rate
+    tuning, asked = tuning_for(backbone, settings), settings.train.rate
+    rates = tuning.rates.slowed(min(1.0, tuning.rates_width / backbone.width) ** 2)
     return rates if asked == "auto" else Rates(*(rate * (asked / rates.prompt) for rate in rates))
 
 
