@@ -21,9 +21,15 @@ class Rates(NamedTuple):
     gates: float
     depth: float
 
-    def slowed(self, share: float) -> "Rates":
-        """A gate is one number, whatever the model's width, so it keeps its rate."""
-        return Rates(*(rate * share for rate in self))._replace(gates=self.gates)
+
+@dataclass(frozen=True)
+class Wide:
+    """How a model wider than those that a tuning was made for starts and trains."""
+
+    width: int
+    """Beyond it the rates fall with the square of the width. A gate is one number, and keeps its rate."""
+    shut: float
+    """The gates start this much lower. Open, even an untrained prompt wrecks the states of MPNet and RoBERTa."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +71,18 @@ class Tuning:
     """A prompt starts from tokens among this many. Vocabularies list frequent ones early."""
     ahead: float | None = None
     """Where the gate on attention to later places starts, under `joint`. Without one, `joint` has no depth either."""
-    rates_width: float = math.inf
-    """On a wider model the rates fall with the square of its width. At their full size they wreck MPNet's states."""
+    wide: Wide | None = None
     descent: Descent = Descent()
     damping: Damping | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The defaults that go with it, under `queue.use=start`."""
+
+    def at_width(self, width: int) -> "Tuning":
+        if self.wide is None or width <= self.wide.width:
+            return self
+        slower = Rates(*(rate * (self.wide.width / width) ** 2 for rate in self.rates))
+        prefix, older, new = (gate - self.wide.shut for gate in self.gates)
+        return replace(self, rates=slower._replace(gates=self.rates.gates), gates=(prefix, older, new))
 
 
 @dataclass(frozen=True)
@@ -246,7 +258,7 @@ _T5_STARTING = replace(
     descent=Descent(momentum=0.7, unit_gradients=True),
     settings={**_STARTING, "prompt.length": 40, "train.batch_size": 8},
 )
-_ENCODER = replace(_FIRST.families["encoder"], rates_width=384)
+_ENCODER = replace(_FIRST.families["encoder"], wide=Wide(384, shut=4.0))
 _DECODER = replace(_FIRST.families["decoder"], ahead=-24.0)
 _SECOND = replace(
     _FIRST,

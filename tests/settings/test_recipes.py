@@ -14,7 +14,7 @@ from qtuning import Export, Stream
 from qtuning.errors import NewerFormatError, SettingError
 from qtuning.models.families import ARCHITECTURES
 from qtuning.operations.commits import Proposal, commit, signature
-from qtuning.operations.ingest.builders import rates_for
+from qtuning.operations.ingest.builders import rates_for, tuning_for
 from qtuning.settings import Settings
 from qtuning.settings.keys import FIELDS, changed
 from qtuning.settings.recipes import NEWEST, RECIPES
@@ -67,20 +67,22 @@ def test_a_released_stream_stays_on_recipe_1_until_it_is_moved(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("width", "changes", "prompt", "depth"),
+    ("width", "changes", "prompt", "depth", "gate"),
     [
-        (32, {}, 0.15, 0.04),
-        (384, {"queue.use": "start"}, 0.15, 0.04),
-        (768, {"queue.use": "start"}, 0.0375, 0.01),
-        (768, {"queue.use": "attend"}, 0.0375, 0.01),
-        (768, {"train.rate": 0.0375}, 0.0375, 0.01),
-        (768, {"recipe": 1}, 0.15, 0.04),
+        (32, {}, 0.15, 0.04, 0),
+        (384, {"queue.use": "start"}, 0.15, 0.04, 0),
+        (768, {"queue.use": "start"}, 0.0375, 0.01, -4),
+        (768, {"queue.use": "attend"}, 0.0375, 0.01, -4),
+        (768, {"train.rate": 0.0375}, 0.0375, 0.01, -4),
+        (768, {"recipe": 1}, 0.15, 0.04, 0),
     ],
 )
-def test_a_wide_encoder_trains_more_slowly_except_for_its_gates(width, changes, prompt, depth):
+def test_a_wide_encoder_starts_nearly_shut_and_trains_more_slowly(width, changes, prompt, depth, gate):
     backbone = SimpleNamespace(width=width, pin=SimpleNamespace(family="encoder"))
-    rates = rates_for(backbone, changed(Settings(), {"recipe": 2} | changes))
+    settings = changed(Settings(), {"recipe": 2} | changes)
+    rates = rates_for(backbone, settings)
     assert (rates.prompt, rates.depth, rates.gates) == pytest.approx((prompt, depth, 0.05))
+    assert tuning_for(backbone, settings).gates[-1] == gate
 
 
 def test_a_setting_that_the_first_release_lacked_says_what_its_absence_means():

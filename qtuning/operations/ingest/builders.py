@@ -43,8 +43,7 @@ def updates_for(backbone: Backbone, settings: MethodSettings, rows: int, share: 
 
 
 def rates_for(backbone: Backbone, settings: MethodSettings) -> Rates:
-    tuning, asked = tuning_for(backbone, settings), settings.train.rate
-    rates = tuning.rates.slowed(min(1.0, tuning.rates_width / backbone.width) ** 2)
+    rates, asked = tuning_for(backbone, settings).rates, settings.train.rate
     return rates if asked == "auto" else Rates(*(rate * (asked / rates.prompt) for rate in rates))
 
 
@@ -76,4 +75,5 @@ def _token_rows(backbone: Backbone, settings: MethodSettings, count: int) -> Ten
 
 def tuning_for(backbone: Backbone, settings: MethodSettings) -> Tuning:
     recipe = RECIPES[settings.recipe]
-    return (recipe.starting if settings.queue.use == "start" else recipe.families)[backbone.pin.family]
+    tunings = recipe.starting if settings.queue.use == "start" else recipe.families
+    return tunings[backbone.pin.family].at_width(backbone.width)
