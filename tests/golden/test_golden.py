@@ -19,6 +19,8 @@ FORMATS = ["format1/minilm", "format1/t5", "format1/gpt2"]
 RECIPES = [f"recipe{number}/{family}" for number in (1, 2) for family in ("bert", "t5", "gpt2")]
 OLDER_THAN_THE_RELEASE = {"format1/minilm": {"readout.weight", "readout.bias"}}
 """That store's heads are logistic, where the release itself fits ridge ones. `recipe1/bert` has both of its kinds."""
+LOGISTIC_BIAS = ("recipe1/bert", "s6b9c4e667b77", "readout.bias")
+"""Where L-BFGS stops depends on the processor: the release's own code gives biases 0.005 apart on two of them."""
 
 
 @pytest.fixture
@@ -99,7 +101,8 @@ def test_each_step_trains_the_tensors_that_it_did(name, stream, tmp_path):
             then, now = load_file(pulled / output), load_file(workspace / "lineage/steps" / output)
             assert now.keys() == then.keys()
             for key in then.keys() - OLDER_THAN_THE_RELEASE.get(name, set()):
-                close = torch.isclose(now[key], then[key], rtol=2e-3, atol=2e-3)
+                slack = 1e-2 if (name, step, key) == LOGISTIC_BIAS else 2e-3
+                close = torch.isclose(now[key], then[key], rtol=2e-3, atol=slack)
                 assert close.sum() >= 0.99 * close.numel(), (output, key)
             shutil.copy(pulled / output, workspace / "lineage/steps" / output)
 
