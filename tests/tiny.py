@@ -82,7 +82,13 @@ def tiny_model(folder, family="bert", **changes):
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        getattr(transformers, FAMILIES[ARCHITECTURES[family]].auto_class).from_config(config).save_pretrained(folder)
+        model = getattr(transformers, FAMILIES[ARCHITECTURES[family]].auto_class).from_config(config)
+        if family == "modernbert":  # It is drawn by `trunc_normal_`, whose numbers depend on the version of torch.
+            torch.manual_seed(0)
+            for weight in model.parameters():
+                if weight.dim() > 1:
+                    torch.nn.init.normal_(weight, std=config.initializer_range)
+    model.save_pretrained(folder)
     tokenizer.save(str(folder / "tokenizer.json"))
     return folder
 
