@@ -157,4 +157,6 @@ class TrainingReport(Record):
     lineage: tuple[str, ...] = ()
     """That task, then the one that it started from, and so on, as far as the queue knows."""
     tried: tuple[TriedStart, ...] = ()
+    collapsed: bool = False
+    """Whether rows with different labels all get the same probabilities."""
     warnings: tuple[str, ...] = ()

@@ -19,8 +19,6 @@ class Status(Record):
     hash: str
     store: str
     model: ModelPin
-    recipe: int
-    newest_recipe: int
     queue: QueueStatus
     tasks: list[str]
     pending: list[str]

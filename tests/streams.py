@@ -20,14 +20,19 @@ def new_stream(folder, store=None, family="bert", **settings):
     return Stream.init(folder, model=tiny_pin(family).id, store=store, settings=settings)
 
 
+def workspace_of(stream):
+    """The one place where tests reach behind the public API, for the store and the engine of a stream."""
+    return stream._workspace
+
+
 def rows(seed=0):
     return {"train": tiny_task(12, seed), "test": tiny_task(9, 1000 + seed)}
 
 
 def drain(stream, ingestion=Ingestion):
     """What `ingest` does, without the seconds that starting Prefect takes."""
-    outcomes = ingestion(stream._workspace).drain()
-    stream._workspace.update_view()
+    outcomes = ingestion(workspace_of(stream)).drain()
+    workspace_of(stream).update_view()
     return outcomes
 
 

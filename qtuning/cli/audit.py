@@ -36,12 +36,10 @@ def status(context: typer.Context, as_json: Json = False) -> None:
     """Show where the stream stands."""
     now = open_stream(context).status()
     end_if_json(as_json, now)
-    newer = f" (`qtuning config recipe={now.newest_recipe}` trains later arrivals by the newest)"
     rows = [
         ("revision", f"{now.revision} ({now.hash})"),
         ("store", now.store),
         ("model", f"{now.model.id} at {now.model.commit[:12]}"),
-        ("recipe", f"{now.recipe}" + newer * (now.recipe < now.newest_recipe)),
         ("queue", _queue(now.queue)),
         ("tasks", ", ".join(now.tasks) or "none"),
         *[("retired", ", ".join(now.retired))] * bool(now.retired),

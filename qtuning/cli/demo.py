@@ -12,8 +12,8 @@ from typing import Annotated
 
 import typer
 
+from qtuning.atomic import write_whole
 from qtuning.cli.terminal import say
-from qtuning.store.local import write_whole
 
 TASKS = ("card_issues", "payment_disputes", "transfers", "account_help", "travel_desk", "hr_helpdesk")
 SLOT_TASKS = ("GetWeather", "BookRestaurant", "PlayMusic", "AddToPlaylist")

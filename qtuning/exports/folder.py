@@ -1,11 +1,11 @@
 """Writes one task to a folder."""
 
 import json
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import cast
 
+from qtuning.atomic import write_whole
 from qtuning.errors import InputError, ModelError
 from qtuning.exports.adapter import adapter_files, obstacle
 from qtuning.exports.card import model_card, onnx_card
@@ -16,7 +16,7 @@ from qtuning.models.encoder import Encoder
 from qtuning.operations.audit.history import provenance
 from qtuning.readouts.head.head import Head
 from qtuning.results import Exported
-from qtuning.store.local import write_whole
+from qtuning.scratch import scratch_folder
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
@@ -64,8 +64,8 @@ def _as_onnx(workspace: Workspace, revision: Revision, snapshot: Ref) -> dict[st
     try:
         require_supported(revision.state.model, revision.state.settings)
         answerer = workspace.answerer(revision, snapshot)
-        with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch:  # This holds the same layers to torch.
-            write_graph(cast(Encoder, answerer.backbone), False, Path(scratch))
+        with scratch_folder() as scratch:  # This holds the same layers to torch.
+            write_graph(cast(Encoder, answerer.backbone), False, scratch)
         return onnx_files(cast(Head, answerer.readout), answerer.prepared, answerer.paired)
     except OnnxError as error:
         raise ModelError(f"This task cannot be exported as ONNX: {error}. Leave out --format.") from error

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from qtuning.errors import InputError, ModelError
-from qtuning.learning.header import Header
 from qtuning.models.tokens.tokenizer import CHARACTERS_PER_TOKEN
+from qtuning.prompts.header import Header
 from qtuning.records import Answer, ModelPin
 from qtuning.tasks.kinds import KINDS
 

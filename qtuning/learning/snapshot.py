@@ -5,9 +5,9 @@ from typing import Self
 
 from torch import Tensor
 
-from qtuning.learning.header import NAMES, Header
 from qtuning.learning.prompt import Prompt
 from qtuning.learning.tensor_file import pack, unpack
+from qtuning.prompts.header import NAMES, Header
 
 
 @dataclass(frozen=True, eq=False)

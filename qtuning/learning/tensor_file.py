@@ -6,7 +6,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from qtuning.learning.header import FORMAT, stored_values
+from qtuning.prompts.header import FORMAT, stored_values
 
 
 def pack(tensors: dict[str, Tensor], values: dict[str, Any]) -> bytes:

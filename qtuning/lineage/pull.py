@@ -5,15 +5,14 @@ meets the lock of a `dvc` command that someone runs in the workspace.
 """
 
 import logging
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from unittest.mock import patch
 
+from qtuning.atomic import write_whole
 from qtuning.errors import StoreUnavailableError
 from qtuning.lineage import files
-from qtuning.store.local import write_whole
+from qtuning.scratch import scratch_folder
 from qtuning.store.schema import Data
 
 
@@ -21,8 +20,7 @@ def pull(store_url: str, data: Data) -> dict[str, bytes]:
     """Each split's bytes, checked against the log's SHA-256."""
     from dvc.repo import Repo
 
-    with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch, quiet_dvc():
-        root = Path(scratch)
+    with scratch_folder() as root, quiet_dvc():
         # Not as a file, whose syntax cannot hold every path.
         config = {
             "core": {**files.CORE, "site_cache_dir": str(root / ".dvc/site")},
@@ -31,7 +29,7 @@ def pull(store_url: str, data: Data) -> dict[str, bytes]:
         (root / ".dvc").mkdir()
         write_whole(root / "data.dvc", files.pointer(data.splits))
         try:
-            with Repo(scratch, config=config) as repo:
+            with Repo(str(root), config=config) as repo:
                 repo.pull([str(root / "data.dvc")])
             return {split: ref.check((root / split).read_bytes()) for split, ref in data.splits.items()}
         except Exception as error:  # DVC lets the errors of every file system through.

@@ -6,9 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from qtuning.atomic import write_whole
 from qtuning.lineage import files
 from qtuning.store.encoding import sha256
-from qtuning.store.local import read_note, write_note, write_whole
+from qtuning.store.local import read_note, write_note
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision, erasure_of
 from qtuning.store.schema import Step

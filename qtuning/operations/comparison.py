@@ -15,7 +15,7 @@ from qtuning.results import ChangedAnswer, Comparison
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import KINDS
 from qtuning.tasks.labels import renamed
-from qtuning.tasks.splits import fingerprints
+from qtuning.tasks.twins import fingerprints
 
 SIGNIFICANCE = 0.05
 

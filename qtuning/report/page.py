@@ -4,12 +4,12 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from qtuning.atomic import write_whole
 from qtuning.errors import InputError
 from qtuning.operations.breakdown import with_matrix
 from qtuning.report import charts
 from qtuning.report.facts import Facts, gather
 from qtuning.results import Reported
-from qtuning.store.local import write_whole
 from qtuning.workspace.workspace import Workspace
 
 

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from qtuning.errors import DamagedStoreError, NotFoundError, QTuningError
 from qtuning.inference.engine import answering_engine
 from qtuning.inference.responder import Responder
-from qtuning.learning.header import Header
+from qtuning.prompts.header import Header
 from qtuning.serving.bodies import Health, ServedTask
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from qtuning.errors import NewerFormatError
 from qtuning.records import Record
 
-FORMAT = 2
+FORMAT = 3
 
 R = TypeVar("R", bound=Record)
 

@@ -1,32 +1,11 @@
 """Files that a workspace keeps for itself."""
 
 import json
-import shutil
-import uuid
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from qtuning.atomic import write_whole
 from qtuning.store.encoding import sha256
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    """Writes a local file so that another process sees the old bytes or the new ones."""
-    if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
-        path.write_bytes(data)
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        draft.write_bytes(data)
-        with suppress(FileNotFoundError):
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def write_note(path: Path, value: Any) -> None:

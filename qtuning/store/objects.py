@@ -8,11 +8,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from qtuning.atomic import write_whole
 from qtuning.errors import DamagedStoreError, ErasedError, StoreError
 from qtuning.records import Record
 from qtuning.store.backend import Backend, claim
 from qtuning.store.encoding import R, canonical, padded, parse, sha256
-from qtuning.store.local import write_whole
 
 OBJECTS = "files/md5/"
 

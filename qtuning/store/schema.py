@@ -71,6 +71,8 @@ class Data(Record):
     turned_off: tuple[str, ...] = ()
     """The roles that the user said no column has."""
     label_separator: str | None = None
+    encoding: str | None = None
+    """Of its files, if the user named one."""
 
     @property
     def splits(self) -> dict[str, Ref]:

@@ -18,7 +18,8 @@ from qtuning.tasks.labels import labels_of, only_among, renamed
 from qtuning.tasks.reader import with_test_rows
 from qtuning.tasks.report import some_of
 from qtuning.tasks.sheet import spell
-from qtuning.tasks.splits import fingerprints, hold_out
+from qtuning.tasks.splits import hold_out
+from qtuning.tasks.twins import fingerprints
 
 Given = dict[int, list[tuple[str, dict[str, Any]]]]
 """By fingerprint, the split and the row of each mention of a text."""

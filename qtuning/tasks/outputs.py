@@ -3,10 +3,10 @@
 import csv
 import json
 import math
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from qtuning.atomic import replacing
 from qtuning.errors import InputError
 from qtuning.tasks.columns import fold
 from qtuning.tasks.examples import UNDECODED
@@ -62,16 +63,12 @@ def _write(path: Path | str | None, parts: Iterator[_Part]) -> None:
         _write_lines(sys.stdout, parts)
         return
     require_writable(path := Path(path).expanduser())
-    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        draft.touch()
-    except OSError as error:
-        raise InputError(f"Cannot write rows to {path}: {error.strerror}. Choose another folder.") from error
-    try:
+    with ExitStack() as stack:
+        try:
+            draft = stack.enter_context(replacing(path))
+        except OSError as error:
+            raise InputError(f"Cannot write rows to {path}: {error.strerror}. Choose another folder.") from error
         _WRITERS[path.suffix.lower()](draft, parts)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _join(batch: InputBatch, answers: Sequence[Mapping[str, Any]]) -> _Part:

@@ -13,7 +13,7 @@ from qtuning.records import Record, TaskKind
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import KINDS
 from qtuning.tasks.labels import label_counts, label_numbers
-from qtuning.tasks.splits import fingerprints, plain_form
+from qtuning.tasks.twins import fingerprints, plain_form
 
 FEW_ROWS = 30
 IMBALANCE = 10

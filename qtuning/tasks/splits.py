@@ -1,8 +1,6 @@
 """The names of splits, and the test split that is made where the user gave none."""
 
-import hashlib
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -12,6 +10,7 @@ import pyarrow as pa
 from qtuning.errors import DataError
 from qtuning.tasks.kinds import kind_of
 from qtuning.tasks.labels import label_numbers
+from qtuning.tasks.twins import twin_keys
 
 TEST_SHARE = 0.2
 MOST_TEST_ROWS = 10_000
@@ -43,29 +42,14 @@ def choose_splits(name: str, keys: Sequence[str]) -> tuple[dict[str, str], tuple
     return chosen, (f"{name}: splits that were left out: {', '.join(others)}.",) if others else ()
 
 
-def plain_form(text: str) -> str:
-    """A text without its case, spacing and Unicode form. Texts that share it count as the same."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
-def fingerprints(table: pa.Table, seed: int = 0) -> np.ndarray:
-    """A 64-bit hash of each row's input, equal for duplicates, in an order that the seed decides."""
-    hashes = bytearray()
-    inputs = table.select([column for column in ("text", "text_pair") if column in table.column_names])
-    for batch in inputs.to_batches(8192):
-        for texts in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            hashes += hashlib.blake2b("\n".join((str(seed), *map(plain_form, texts))).encode(), digest_size=8).digest()
-    return np.frombuffer(hashes, dtype="<u8")
-
-
 def hold_out(table: pa.Table, seed: int) -> tuple[pa.Table, pa.Table]:
     """Train and test rows, each in the table's order.
 
-    Each label gives the same share of its rows, and at least one. Duplicates move together, and never take
+    Each label gives the same share of its rows, and at least one. Twins move together, and never take
     a label's last training row with them. The choice rests on the texts and the seed, not on the rows' order.
     """
     several = kind_of(table.column_names).several
-    held = (_held_of_several if several else _held)(table, fingerprints(table, seed))
+    held = (_held_of_several if several else _held)(table, twin_keys(table, seed))
     return table.filter(pa.array(~held)), table.filter(pa.array(held))
 
 
@@ -78,7 +62,7 @@ def _held(table: pa.Table, keys: np.ndarray) -> np.ndarray:
     wanted = [max(1, round(rows * share)) for rows in in_train]
     in_test = [0] * len(wanted)
     held = np.zeros(len(table), dtype=bool)
-    # The second pass lets a label that still has no test row take a group of duplicates larger than its share.
+    # The second pass lets a label that still has no test row take a group of twins larger than its share.
     for oversized in (False, True):
         open_labels = np.array([rows > 1 and not taken for rows, taken in zip(in_train, in_test, strict=True)])
         for group in np.flatnonzero(np.logical_or.reduceat(open_labels[labels[order]], starts[:-1])):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import tomli_w
 
+from qtuning.atomic import write_whole
 from qtuning.errors import InputError, NewerFormatError, NotFoundError
 from qtuning.settings import Machine
 from qtuning.settings.keys import changed
-from qtuning.store.local import write_whole
 
 CONFIG = "qtuning.toml"
 FORMAT = 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from qtuning.errors import DamagedStoreError, SettingError
 from qtuning.lineage.view import write_view
+from qtuning.scratch import scratch_folder
 from qtuning.settings import Machine
 from qtuning.settings.keys import changed
 from qtuning.store.backend import open_backend
@@ -126,5 +126,5 @@ def scratch_workspace(store: str, machine: Mapping[str, Any] | None = None) -> I
         settings = changed(Machine(), machine or {})
     except SettingError as error:
         raise SettingError(f"{error} If a later release deployed this flow, upgrade qtuning on the worker.") from error
-    with tempfile.TemporaryDirectory(prefix="qtuning-") as folder:
-        yield Workspace(Path(folder), store, settings)
+    with scratch_folder() as folder:
+        yield Workspace(folder, store, settings)

@@ -20,7 +20,7 @@ from qtuning.operations.ingest import stages
 from qtuning.operations.ingest.attempts import ATTEMPTS
 from tests.flows.processes import eventually
 from tests.flows.server import NEVER, new_pool, runs_of
-from tests.streams import answers, cli, new_stream, rows, teach
+from tests.streams import answers, cli, new_stream, rows, teach, workspace_of
 
 
 @pytest.fixture
@@ -130,7 +130,7 @@ def test_a_remote_job_learns_the_same_prompt_and_survives_its_worker(
     def die_at_first(run):
         if len(trainer.runs) > 1:
             return work_on(api, run)
-        api.update_flow_run(run.id, tags=[liveness.RunMarks(stream._workspace).tag("train-1")])
+        api.update_flow_run(run.id, tags=[liveness.RunMarks(workspace_of(stream)).tag("train-1")])
         return leave_running(api, run)
 
     trainer.handle = die_at_first

@@ -13,7 +13,7 @@ from unittest import mock
 from qtuning import Stream
 from qtuning.models.pins import pin_model
 from qtuning.store.encoding import FORMAT
-from tests.streams import SMALL, drain, rows, teach
+from tests.streams import SMALL, drain, rows, teach, workspace_of
 from tests.tiny import tiny_model, tiny_tags, tiny_task
 
 TEXTS = ["the cat is red", "two of my horse"]
@@ -24,7 +24,7 @@ def observe(stream):
     seen = {"status": stream.status().model_dump(mode="json", exclude={"store"}), "settings": stream.config()}
     seen["log"] = [entry.model_dump(mode="json") for entry in stream.log(scores=True)]
     seen["scores"] = {name: task.score for name, task in stream.evaluate().tasks.items()}
-    revisions = [stream._workspace.at(entry["revision"]) for entry in seen["log"]]
+    revisions = [workspace_of(stream).at(entry["revision"]) for entry in seen["log"]]
     erased = {(one.task, at.number) for at in revisions for one in at.live if at.is_erased(one)}
     seen["answers"] = {
         f"{task} at {entry['revision']}": stream.predict(

@@ -11,7 +11,7 @@ import pytest
 
 from qtuning import InputError
 from qtuning.lineage.pull import pull
-from tests.streams import cli, drain, new_stream, rows, teach
+from tests.streams import cli, drain, new_stream, rows, teach, workspace_of
 
 EVERY = "".join(map(chr, range(1, 128))).translate(dict.fromkeys(map(ord, string.ascii_letters + "/")))
 NAMES = [EVERY, "${x} {0} %(x)s {{y}}", "\"\"\"''' é 配 ", "a{b"]
@@ -28,7 +28,7 @@ def test_a_stream_learns_at_any_path(tmp_path, name, inside):
 def test_a_bucket_s_prefix_may_hold_braces(bucket, tmp_path):
     stream = new_stream(tmp_path, f"{bucket}/{{team}}")
     stream.add("a", rows())
-    assert len(pull(stream.status().store, stream._workspace.store.inbox.get(1).data)) == 3
+    assert len(pull(stream.status().store, workspace_of(stream).store.inbox.get(1).data)) == 3
 
 
 def test_a_path_that_is_not_utf_8_is_refused(tmp_path):
@@ -40,7 +40,7 @@ def test_no_pull_deletes_a_damaged_object(tmp_path):
     stream = new_stream(tmp_path / "workspace", tmp_path / "{store}")
     teach(stream, "a")
     stream.add("b", rows(2))
-    paths = [tmp_path / "{store}" / stream._workspace.store.inbox.get(number).data.train.key for number in (1, 2)]
+    paths = [tmp_path / "{store}" / workspace_of(stream).store.inbox.get(number).data.train.key for number in (1, 2)]
     for path, mode in zip(paths, (paths[0].stat().st_mode, 0o644), strict=True):  # The second is as format 1 wrote it.
         path.unlink()
         path.write_bytes(b"damaged")

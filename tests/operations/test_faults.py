@@ -15,7 +15,7 @@ from qtuning import Stream
 from qtuning.errors import StoreError
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.store.folder import Folder
-from tests.streams import drain, new_stream, rows, teach
+from tests.streams import drain, new_stream, rows, teach, workspace_of
 
 
 class Killed(BaseException):
@@ -71,11 +71,11 @@ def test_death_at_any_store_operation_loses_nothing(stream, tmp_path, command):
         stream.add("c", rows(3))
     if command == "ingest of an append":
         stream.add("a", rows(3)["train"], append=True)
-    engine = stream._workspace.engine(stream._workspace.head())
+    engine = workspace_of(stream).engine(workspace_of(stream).head())
 
     def copy(name):
         fresh = Stream(shutil.copytree(tmp_path / "workspace", tmp_path / name, ignore=shutil.ignore_patterns("cache")))
-        fresh._workspace._engine = engine
+        workspace_of(fresh)._engine = engine
         return fresh
 
     def facts(finished):
@@ -103,17 +103,18 @@ def test_a_real_process_is_killed_while_it_publishes(stream, tmp_path):
         stream.add(name, rows(seed))
     program = """
 import os, signal, sys
-from qtuning import Stream
+from pathlib import Path
+from qtuning.workspace.workspace import Workspace
 from qtuning.operations.ingest.ingestion import Ingestion
 link = os.link
 os.link = lambda a, b: os.kill(os.getpid(), signal.SIGKILL) if str(b).endswith("log/00000002.json") else link(a, b)
-workspace = Stream(sys.argv[1])._workspace
+workspace = Workspace.open(Path(sys.argv[1]))
 with workspace.locked("ingest"):
     Ingestion(workspace).drain()
 """
     assert subprocess.run([sys.executable, "-c", program, tmp_path / "workspace"]).returncode == -signal.SIGKILL
     assert stream.verify().ok and stream.status().pending == ["b"]
-    with stream._workspace.locked("ingest"):
+    with workspace_of(stream).locked("ingest"):
         drain(stream)
     assert learned(stream) == ["a", "b"]
 

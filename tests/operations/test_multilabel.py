@@ -13,7 +13,7 @@ from qtuning import Export, ReadOptions
 from qtuning.errors import DataError, ModelError
 from qtuning.tasks.labels import label_counts, schema_of
 from qtuning.tasks.splits import hold_out
-from tests.streams import cli, drain, new_stream, rows, teach
+from tests.streams import cli, drain, new_stream, rows, teach, workspace_of
 from tests.tiny import tiny_tags
 
 DATA = {"train": tiny_tags(96), "test": tiny_tags(32, 1)}
@@ -27,7 +27,7 @@ def tags(stream):
 
 
 def run(stream, *arguments):
-    result = cli("-C", stream._workspace.root, *arguments)
+    result = cli("-C", workspace_of(stream).root, *arguments)
     assert result.code == 0, result.err
     return result
 

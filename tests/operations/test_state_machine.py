@@ -111,7 +111,7 @@ def test_any_history_matches_the_model(tmp_path_factory, shortcuts):
             resting = {number: chain for number, chain in now.chains.items() if model.of(name, chain)}
             clean = {number: chain for number, chain in now.chains.items() if number not in resting}
             known = Known(now.tip[:first], clean, {task: number for task, number in now.live.items() if task != name})
-            head = self.stream._workspace.store.revision(len(model.history))
+            head = workspace_of(self.stream).store.revision(len(model.history))
             for _, step in head.steps(head.entry.new_steps):
                 known = known.learning(step.arrival - 1)
             assert known.chains.keys() == now.chains.keys() - model.of(name, now.chains)
@@ -141,7 +141,7 @@ def test_any_history_matches_the_model(tmp_path_factory, shortcuts):
             assert set(status.held) == set(model.names(model.held))
             # However it came about, the same tasks in the same order give the same queue and the same snapshot.
             assert queues.setdefault(model.taught(model.now.tip), status.queue) == status.queue
-            for task in self.stream._workspace.head().live:
+            for task in workspace_of(self.stream).head().live:
                 taught = model.taught(model.now.chains[model.now.live[task.task]])
                 assert snapshots.setdefault(taught, task.snapshot) == task.snapshot
 

@@ -12,7 +12,7 @@ from qtuning.report.facts import gather
 from qtuning.report.page import render
 from qtuning.results import LoggedScore
 from tests.browser import MARKUP, chromium, visit
-from tests.streams import cli, drain, new_stream, rows, teach
+from tests.streams import cli, drain, new_stream, rows, teach, workspace_of
 from tests.tiny import tiny_tags, tiny_task
 
 
@@ -104,7 +104,7 @@ def test_a_task_shows_the_confusion_and_lineage_of_the_step_that_answers(opened,
 
 
 def test_at_70_tasks_no_names_overlap_and_nothing_leaves_the_page(browser, stream, tmp_path):
-    small = gather(stream._workspace)
+    small = gather(workspace_of(stream))
     names = [f"task_{number}_{'long_' * (number % 11)}name" for number in range(70)]
     task, column = small.tasks[-1], small.columns[3]
     columns = [
@@ -172,7 +172,7 @@ def test_a_fall_is_named_at_the_top_and_a_rollback_says_what_it_undid(browser, t
 
 
 def test_a_task_reads_only_the_prompts_that_it_opened(stream):
-    task = gather(stream._workspace).tasks[-1]
+    task = gather(workspace_of(stream)).tasks[-1]
     assert [one.source for one in task.step.training.influences] == ["a", "c"] and task.reads == []
     gates = {"shut": (9, -5.0), "open": (0.5, -1.0), "own": (1, 0.0)}
     influences = tuple(Influence(source=name, weight=weight, gate=gate) for name, (weight, gate) in gates.items())
@@ -205,7 +205,7 @@ def test_it_fits_a_phone_and_has_a_dark_theme(browser, opened):
 
 
 def test_its_size_is_bounded_with_1000_tasks_and_with_2000_labels(stream):
-    small, names = gather(stream._workspace), [f"task{number}" for number in range(1000)]
+    small, names = gather(workspace_of(stream)), [f"task{number}" for number in range(1000)]
     scores, task = dict.fromkeys(names, LoggedScore(score=0.9, carried=True)), small.tasks[-1]
     columns = [
         replace(c := small.columns[3], entry=c.entry.model_copy(update={"revision": n}), scores=scores)
@@ -221,7 +221,7 @@ def test_its_size_is_bounded_with_1000_tasks_and_with_2000_labels(stream):
 
 def test_a_long_history_charts_its_end_and_lists_all_of_it(stream, monkeypatch):
     monkeypatch.setattr(facts_module, "CHARTED", 4)
-    facts = gather(stream._workspace)
+    facts = gather(workspace_of(stream))
     assert [column.entry.revision for column in facts.columns] == [5, 6, 7, 8]
     page = render(facts)
     assert "The charts start at revision 5." in page
@@ -250,7 +250,7 @@ def test_a_stream_with_no_task_has_a_report(tmp_path, monkeypatch):
 
 def test_it_needs_no_torch(stream, tmp_path):
     script = "import sys, qtuning; qtuning.Stream(sys.argv[1]).report(sys.argv[2]); print(*sys.modules)"
-    arguments = [sys.executable, "-c", script, stream._workspace.root, tmp_path / "made" / "report.html"]
+    arguments = [sys.executable, "-c", script, workspace_of(stream).root, tmp_path / "made" / "report.html"]
     modules = subprocess.run(arguments, check=True, capture_output=True, text=True).stdout.split()
     assert "jinja2" in modules
     assert not {"torch", "prefect", "dvc", "fastapi"} & set(modules)

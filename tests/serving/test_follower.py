@@ -9,7 +9,7 @@ import pytest
 
 from qtuning.serving import follower as follower_module
 from qtuning.store.folder import Folder
-from tests.streams import teach
+from tests.streams import teach, workspace_of
 
 TEXT = "the cat is red"
 
@@ -125,7 +125,7 @@ def test_a_store_that_hangs_shows_in_health(serve, monkeypatch):
 
 
 def test_a_damaged_snapshot_fails_its_own_task_only_until_it_is_repaired(serve, stream):
-    path = Path(stream.status().store) / stream._workspace.head().task("b").snapshot.key
+    path = Path(stream.status().store) / workspace_of(stream).head().task("b").snapshot.key
     intact = path.read_bytes()
     path.write_bytes(intact[:-1])
     server = serve()

@@ -21,7 +21,7 @@ from qtuning.settings.recipes import NEWEST, RECIPES
 from qtuning.settings.scope import Absent, Scope
 from qtuning.store.schema import Arrival
 from tests.learners import change_recipe
-from tests.streams import answers, cli, drain, new_stream, rows, teach
+from tests.streams import answers, cli, drain, new_stream, rows, teach, workspace_of
 
 GOLDEN = Path(__file__).parent.parent / "golden"
 
@@ -99,10 +99,10 @@ def test_an_unknown_recipe_is_refused(tmp_path):
 def test_a_worker_says_to_upgrade_for_a_later_recipe(tmp_path):
     stream = new_stream(tmp_path)
     stream.add("a", rows())
-    state = stream._workspace.head().state
+    state = workspace_of(stream).head().state
     later = state.model_copy(update={"settings": state.settings.model_copy(update={"recipe": NEWEST + 1})})
     with pytest.raises(NewerFormatError):
-        commit(stream._workspace, lambda _: Proposal("config", later, "moved"))
+        commit(workspace_of(stream), lambda _: Proposal("config", later, "moved"))
     for command in (stream.status, stream.verify, lambda: drain(stream)):
         with pytest.raises(NewerFormatError, match=r"recipe.*Upgrade qtuning"):
             command()
@@ -112,9 +112,9 @@ def test_a_worker_says_to_upgrade_for_a_later_recipe(tmp_path):
 def test_a_worker_leaves_an_arrival_with_a_later_setting_waiting(tmp_path, settings):
     stream = new_stream(tmp_path)
     teach(stream, "a")
-    first = stream._workspace.store.inbox.get(1)
+    first = workspace_of(stream).store.inbox.get(1)
     later = {"number": 2, "parent": first.hash, "task": "b", "settings": settings}
-    stream._workspace.store.inbox.append(Arrival(**dict(first) | later | signature()))
+    workspace_of(stream).store.inbox.append(Arrival(**dict(first) | later | signature()))
     with pytest.raises(NewerFormatError, match="Upgrade qtuning"):
         drain(stream)
     assert (stream.status().pending, stream.status().held) == (["b"], [])

@@ -7,7 +7,7 @@ from qtuning.errors import DataError
 from qtuning.records import Relabel, RowChanges
 from qtuning.tasks.data import SPLITS, TaskData
 from qtuning.tasks.merge import appended, losses, relabelled
-from qtuning.tasks.splits import plain_form
+from qtuning.tasks.twins import plain_form
 
 
 def data(kind="classification", **splits):

@@ -12,6 +12,7 @@ from platformdirs import user_cache_path
 
 from qtuning.inference.onnx.session import GRAPH, WEIGHTS, Session
 from qtuning.records import ModelPin
+from qtuning.scratch import scratch_folder
 
 _CHECKSUM = "checksum"
 
@@ -24,8 +25,8 @@ def open_session(pin: ModelPin, pooling: str, int8: bool, threads: int, encoder:
             return Session(folder, threads)
     from qtuning.inference.onnx.shared_graph import write_graph
 
-    with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch:
-        write_graph(encoder(), int8, built := Path(scratch))
+    with scratch_folder() as built:
+        write_graph(encoder(), int8, built)
         (built / _CHECKSUM).write_bytes(_checksum(built))
         with suppress(OSError):
             _keep(built, folder)

@@ -8,10 +8,10 @@ import safetensors.numpy
 
 from qtuning.inference.onnx.session import ReadyPrompt, Session, Tokens
 from qtuning.inference.responder import Responder
-from qtuning.learning.header import Header
 from qtuning.learning.metrics import label_answer, labels_answer
 from qtuning.models.tokens.limits import length_sorted_batches
 from qtuning.models.tokens.tokenizer import load_tokenizer, second_start
+from qtuning.prompts.header import Header
 from qtuning.records import Answer, ModelPin
 
 BATCH_TOKENS = 256

@@ -12,7 +12,6 @@ from qtuning.operations.inbox import pending
 from qtuning.operations.scores import average, logged_scores
 from qtuning.results import Change, LogEntry, Provenance, QueueStatus, Shown, Status
 from qtuning.settings.keys import flatten
-from qtuning.settings.recipes import NEWEST
 from qtuning.store.encoding import sha256
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
@@ -28,8 +27,6 @@ def status(workspace: Workspace) -> Status:
         hash=head.entry.hash,
         store=workspace.store.url,
         model=head.state.model,
-        recipe=head.state.settings.recipe,
-        newest_recipe=NEWEST,
         queue=queue_status(head),
         tasks=head.tasks.keys_by("arrival"),
         pending=[item.task for item in pending(workspace.store, head)],

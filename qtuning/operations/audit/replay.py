@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from qtuning.atomic import write_whole
 from qtuning.errors import InputError, NotFoundError
 from qtuning.inference.answerer import Answerer
 from qtuning.lineage.view import DATA, STEPS, data_id, step_id
@@ -14,7 +15,6 @@ from qtuning.operations.ingest.trainer import Trained, make_room, train
 from qtuning.records import Scores
 from qtuning.results import Replay
 from qtuning.store.encoding import parse
-from qtuning.store.local import write_whole
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step

@@ -18,7 +18,7 @@ from qtuning.results import ReviewRow
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.inputs import InputBatch
 from qtuning.tasks.labels import label_counts
-from qtuning.tasks.splits import fingerprints
+from qtuning.tasks.twins import fingerprints
 
 CANDIDATES = 2048
 """A larger pool is sampled down to this many as it is read, each row with a chance that grows with its doubt."""

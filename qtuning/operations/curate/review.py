@@ -25,7 +25,7 @@ from qtuning.tasks.kinds import KINDS
 from qtuning.tasks.labels import label_numbers, labels_of
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.outputs import write_rows
-from qtuning.tasks.splits import fingerprints, plain_form
+from qtuning.tasks.twins import fingerprints, plain_form
 from qtuning.workspace.workspace import Workspace
 
 NEXT_ROWS = 20

@@ -13,7 +13,7 @@ from qtuning.operations.versions import load_rows
 from qtuning.store.objects import Ref
 from qtuning.store.schema import Arrival, Data, Step, Waiting
 from qtuning.tasks.data import TaskData, from_parquet
-from qtuning.tasks.splits import fingerprints
+from qtuning.tasks.twins import fingerprints
 from qtuning.workspace.workspace import Workspace
 
 

@@ -116,6 +116,7 @@ def train(
     values, tensors = readout.state()
     snapshot = Snapshot(kind, paired, backbone.pin.commit, settings.attention, values, prompt, tensors)
     legacy = inherited.legacy()
+    collapse = _collapse_warnings(backbone, readout, prompt, probe)
     report = TrainingReport(
         steps=updates,
         loss=loss,
@@ -124,7 +125,8 @@ def train(
         started_from=next(iter(inherited.lineage), None),
         lineage=inherited.lineage,
         tried=inherited.tried,
-        warnings=readout.warnings + _collapse_warnings(backbone, readout, prompt, probe),
+        collapsed=bool(collapse),
+        warnings=readout.warnings + collapse,
         device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
         threads=torch.get_num_threads(),
         peak_memory_bytes=_peak_memory(device),

@@ -1,7 +1,6 @@
 """Adds what is new in a watched source. What cannot be read arrives with its reason, and is held in its turn."""
 
 import hashlib
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from qtuning.operations.watch.drops import Drop, as_text, find_drops
 from qtuning.operations.watch.instructions import Instructions, read_instructions
 from qtuning.operations.watch.seen import SeenRecords, Sighting
 from qtuning.operations.watch.source import ChangedError, File, Source, SourceError
+from qtuning.scratch import scratch_folder
 from qtuning.store.encoding import canonical, sha256
 from qtuning.store.schema import Origin
 from qtuning.tasks import limits
@@ -85,10 +85,10 @@ class Collection:
 
     def _appends(self, drop: Drop) -> bool:
         """Instructions that cannot be read hold the task when it is taken."""
-        with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch, suppress(DataError):
+        with scratch_folder() as scratch, suppress(DataError):
             if drop.instructions:
-                self._copy([drop.instructions], Path(scratch))
-                return read_instructions(Path(scratch, drop.instructions.path)).append
+                self._copy([drop.instructions], scratch)
+                return read_instructions(scratch / drop.instructions.path).append
         return False
 
     def _take(self, key: str, drop: Drop) -> None:
@@ -102,11 +102,11 @@ class Collection:
             revision=self.source.revision(),
             fingerprint=drop.fingerprint,
         )
-        with tempfile.TemporaryDirectory(prefix="qtuning-") as scratch:
+        with scratch_folder() as scratch:
             try:
                 with attempt(self.marks, work):
                     self._check(drop)
-                    hashes = self._copy(drop.all_files, Path(scratch))
+                    hashes = self._copy(drop.all_files, scratch)
                     content = sha256(canonical(hashes))
                     rows = sha256(canonical([hashes[file.path] for file in drop.files])) if drop.part else content
                     if known not in (content, rows):

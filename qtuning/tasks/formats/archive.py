@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from shutil import copyfileobj
-from tempfile import TemporaryDirectory
 
 from qtuning.errors import DataError
+from qtuning.scratch import scratch_folder
 from qtuning.tasks import limits
 
 
@@ -30,7 +30,7 @@ def members(name: str, path: Path) -> list[str] | None:
 
 
 def unpack(name: str, path: Path, wanted: Iterable[str], cleanup: ExitStack) -> dict[str, Path]:
-    folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="qtuning-")))
+    folder = cleanup.enter_context(scratch_folder())
     places = {member: folder / str(number) for number, member in enumerate(wanted)}
     with _reading(name, path) as archive:
         for member, place in places.items():

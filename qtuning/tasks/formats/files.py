@@ -5,9 +5,9 @@ import zlib
 from contextlib import ExitStack
 from io import BufferedIOBase
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from qtuning.errors import DataError
+from qtuning.scratch import scratch_folder
 from qtuning.tasks import limits
 from qtuning.tasks.formats.archive import members, unpack
 from qtuning.tasks.formats.columnar import read_parquet
@@ -55,7 +55,7 @@ def open_file(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -
 
 def spool(name: str, stream: BufferedIOBase, cleanup: ExitStack) -> Path:
     """Copies a stream to a temporary file, since rows are read more than once."""
-    path = Path(cleanup.enter_context(TemporaryDirectory(prefix="qtuning-"))) / "data"
+    path = cleanup.enter_context(scratch_folder()) / "data"
     with path.open("wb") as file:
         while block := stream.read(1 << 20):
             limits.check_size(name, file.tell() + len(block), unpacked=True)

@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from qtuning.errors import DataError
 from qtuning.s3 import S3Prefix
+from qtuning.scratch import scratch_folder
 from qtuning.tasks import limits
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Source
@@ -15,7 +15,7 @@ from qtuning.tasks.sources.folders import SAVED_DATASET_MARKS, open_folder, open
 
 def open_s3(url: str, options: ReadOptions, cleanup: ExitStack) -> Source:
     s3, key = S3Prefix(url, "the data", DataError), url.removeprefix("s3://").partition("/")[2]
-    path = Path(cleanup.enter_context(TemporaryDirectory(prefix="qtuning-"))) / "data"
+    path = cleanup.enter_context(scratch_folder()) / "data"
     with s3.explained("read"):
         if key and not key.endswith("/") and (head := s3.request("head_object", key, 404)):
             limits.check_size(url, head["ContentLength"])

@@ -11,7 +11,7 @@ from qtuning.operations.audit import replay as replay_module
 from qtuning.store.encoding import FORMAT
 from qtuning.store.schema import Sealed
 from qtuning.store.series import seal
-from tests.streams import answers, rows
+from tests.streams import answers, rows, workspace_of
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def damaged(stream, **options):
 
 def rewrite(stream, root, number):
     """A forger who makes the hashes right again, from this entry to the head."""
-    log, parent = stream._workspace.store.log, None
+    log, parent = workspace_of(stream).store.log, None
     for later in sorted(n for n in log.listed() if n >= number):
         entry = log.get(later)
         forged = entry.model_copy(update={"actor": "someone else", "parent": parent or entry.parent})
@@ -46,7 +46,7 @@ def test_a_flipped_bit_or_a_loss_in_any_file_is_found_and_repaired(abc, root, tm
     abc.retry("b")
     abc.add("waiting", rows())
     abc.add("last", rows(1))
-    abc._workspace.store.backend.create("drafts/00000001-00000002.json", seal(Sealed()))
+    workspace_of(abc).store.backend.create("drafts/00000001-00000002.json", seal(Sealed()))
     copy = shutil.copytree(root, tmp_path / "copy")
     keys = sorted(path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
     assert len(keys) > 50
@@ -61,7 +61,7 @@ def test_a_flipped_bit_or_a_loss_in_any_file_is_found_and_repaired(abc, root, tm
 
 
 def test_damage_names_the_tasks_that_depend_on_it(abc, root, tmp_path):
-    (_, a), (_, b), _ = abc._workspace.head().steps()
+    (_, a), (_, b), _ = workspace_of(abc).head().steps()
     flip(root / b.training.snapshot.key)
     (root / a.training.memory.key).unlink()
     found = damaged(abc)
@@ -79,7 +79,7 @@ def test_a_damaged_log_can_be_cloned_and_verified(root, tmp_path):
 
 
 def test_a_damaged_copy_repairs_nothing(abc, root, tmp_path):
-    key = abc._workspace.head().task("a").snapshot.key
+    key = workspace_of(abc).head().task("a").snapshot.key
     flip(root / key)
     result = abc.verify(repair_from=shutil.copytree(root, tmp_path / "copy"))
     assert (result.ok, result.repaired) == (False, [])
@@ -106,7 +106,7 @@ def test_a_rewritten_log_is_noticed(abc, root, tmp_path):
 
 
 def test_one_rewritten_entry_breaks_the_chain(abc, root):
-    entry = abc._workspace.store.log.get(1)
+    entry = workspace_of(abc).store.log.get(1)
     (root / "log/00000001.json").write_bytes(seal(entry.model_copy(update={"actor": "someone else"})))
     assert list(damaged(abc)) == ["log/00000001.json"]
     with pytest.raises(DamagedStoreError, match="does not follow"):
@@ -114,7 +114,7 @@ def test_one_rewritten_entry_breaks_the_chain(abc, root):
 
 
 def test_a_newer_format_is_refused(abc, root):
-    entry = abc._workspace.store.log.get(3)
+    entry = workspace_of(abc).store.log.get(3)
     (root / "log/00000004.json").write_bytes(seal(entry.model_copy(update={"number": 4, "format": FORMAT + 1})))
     for command in (abc.status, abc.verify, lambda: abc.tag("x")):
         with pytest.raises(NewerFormatError, match=rf"format {FORMAT + 1}.*Upgrade qtuning"):

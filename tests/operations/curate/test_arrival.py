@@ -14,7 +14,7 @@ from qtuning.learning.memory import Memory
 from qtuning.learning.prompt_queue import PromptQueue
 from qtuning.learning.snapshot import Snapshot
 from qtuning.records import RowChanges
-from tests.streams import answers, cli, drain, new_stream, rows, teach
+from tests.streams import answers, cli, drain, new_stream, rows, teach, workspace_of
 from tests.tiny import tiny_generation, tiny_task, tiny_text
 
 CAT, RED = [{"text": "cat cat", "label": "animal"}], [{"text": "red red", "label": "colour"}]
@@ -94,7 +94,7 @@ def test_a_correction_starts_from_nothing_that_the_old_prompt_learned(tmp_path, 
 
     def depth():
         return Snapshot.from_bytes(
-            stream._workspace.store.objects.get(stream._workspace.head().task("a").snapshot)
+            workspace_of(stream).store.objects.get(workspace_of(stream).head().task("a").snapshot)
         ).prompt.depth
 
     teach(stream, "a")
@@ -104,7 +104,7 @@ def test_a_correction_starts_from_nothing_that_the_old_prompt_learned(tmp_path, 
     stream.add("a", [CAT[0] | {"label": "colour"}], append=True)
     drain(stream)
     assert stream.show().steps[0].training.started_from is None and not depth().any()
-    head = stream._workspace.head()
+    head = workspace_of(stream).head()
     memory = head.objects.get(head.state.memory)
     if use == "attend":
         starts = Memory.from_bytes(memory).starts
@@ -209,7 +209,7 @@ def test_a_plain_add_warns_of_what_it_loses(abc):
 
 def test_a_task_whose_rows_are_damaged_can_be_replaced_and_holds_its_appends(abc, tmp_path):
     abc.add("a", CAT, append=True)
-    store = abc._workspace.store
+    store = workspace_of(abc).store
     store.backend.replace(store.inbox.get(1).data.train.key, b"damaged")
     shutil.rmtree(tmp_path / "workspace/.qtuning/cache")
     with pytest.raises(DamagedStoreError):

@@ -19,7 +19,7 @@ from qtuning.operations.watch.locations import open_watched
 from qtuning.tasks.data import from_parquet, to_parquet
 from tests.operations.test_faults import Killed, die_at, interrupted
 from tests.store.proxy import faulty_proxy
-from tests.streams import answers, cli, drain, new_stream, rows, teach
+from tests.streams import answers, cli, drain, new_stream, rows, teach, workspace_of
 from tests.tiny import tiny_task
 
 SECRET = "Zoë@Example.org"
@@ -51,7 +51,7 @@ def dvc(folder, *command):
 
 
 def watch(stream, folder):
-    workspace = stream._workspace
+    workspace = workspace_of(stream)
     return Collection(workspace, open_watched(str(folder)), FileMarks(workspace), 0).collect().added
 
 
@@ -75,7 +75,7 @@ def test_no_file_holds_the_text_afterwards_and_all_else_stands(small, tmp_path):
     watch(stream, tmp_path / "drops")
     drain(stream)
     stream.add("waits", with_secret(6))
-    workspace, before, untouched = stream._workspace, stream.status(), answers(stream, "b")
+    workspace, before, untouched = workspace_of(stream), stream.status(), answers(stream, "b")
     assert SECRET in before.held_reasons["broken"]
     save_draft(workspace.store, 1, 9, Draft(error=SECRET))
     workspace.store.objects.put(to_parquet(from_parquet(to_parquet(tiny_task(1))).set_column(0, "text", [[SECRET]])))
@@ -126,7 +126,7 @@ def test_nothing_brings_the_rows_back_and_asking_says_when_they_went(small, tmp_
     drain(small)
     assert len(texts(small, "a")) == 21
     assert small.verify(repair_from=backup).repaired == []
-    head = small._workspace.head()
+    head = workspace_of(small).head()
     for lost in (head.state.erased[0].object.key, head.entry.state.key):
         (tmp_path / "workspace/store" / lost).unlink()
         shutil.rmtree(tmp_path / "workspace/.qtuning/cache", ignore_errors=True)
@@ -149,7 +149,7 @@ def test_a_copy_that_came_back_is_reported_and_deleted_again(small, tmp_path):
 def test_a_forged_stand_in_is_damage(small, tmp_path):
     from qtuning.store.series import seal
 
-    inbox = small._workspace.store.inbox
+    inbox = workspace_of(small).store.inbox
     forged = inbox.get(1).model_copy(update={"stands_for": inbox.get(1).hash, "actor": "another"})
     inbox.backend.replace(inbox.key(1), seal(forged))
     assert [damage.key for damage in small.verify().damaged] == [inbox.key(1)]
@@ -207,11 +207,11 @@ def test_what_could_never_be_kept_out_is_refused(small):
 def test_death_at_any_store_operation_damages_nothing_and_a_second_run_finishes(stream, tmp_path):
     stream.add("a", with_secret(1))
     drain(stream)
-    engine = stream._workspace.engine(stream._workspace.head())
+    engine = workspace_of(stream).engine(workspace_of(stream).head())
     for fatal in count():
         folder = shutil.copytree(tmp_path / "workspace", tmp_path / "victim")
         victim = Stream(folder)
-        victim._workspace._engine = engine
+        workspace_of(victim)._engine = engine
         with pytest.MonkeyPatch.context() as patch:
             die_at(patch, fatal, reads=False)
             try:
@@ -231,7 +231,7 @@ def test_a_second_run_keeps_the_first_one_s_records_even_if_the_task_s_name_hold
     stream.add("example.org", with_secret(1))
     drain(stream)
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(stream._workspace.store.log, "append", Mock(side_effect=Killed))
+        patch.setattr(workspace_of(stream).store.log, "append", Mock(side_effect=Killed))
         stream.erase(containing=MARK)
     assert "name at revision 1 holds the text" in " ".join(stream.erase(containing=MARK).warnings)
     assert stream.verify().ok and len(texts(stream, "example.org")) == 21

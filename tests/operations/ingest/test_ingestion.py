@@ -7,7 +7,7 @@ from qtuning.errors import NotFoundError, SettingError, TrainingError
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.operations.scores import backward_transfer, forward_transfer
 from qtuning.store.backend import open_backend
-from tests.streams import answers, drain, new_stream, rows, teach
+from tests.streams import answers, drain, new_stream, rows, teach, workspace_of
 from tests.tiny import tiny_task
 
 
@@ -126,7 +126,7 @@ def test_a_damaged_arrival_is_held_and_blocks_nothing(tmp_path):
     stream = new_stream(tmp_path)
     for seed, name in enumerate("abc"):
         stream.add(name, rows(seed))
-    store = stream._workspace.store
+    store = workspace_of(stream).store
     store.backend.replace(store.inbox.get(1).data.train.key, b"damaged")
     store.backend.replace(store.inbox.key(2), b"damaged")
     assert [(outcome.task, outcome.kind) for outcome in drain(stream)] == [

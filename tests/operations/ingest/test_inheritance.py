@@ -12,7 +12,7 @@ from qtuning.errors import InputError, SettingError
 from qtuning.learning.prompt_queue import PromptQueue
 from qtuning.learning.snapshot import Snapshot
 from tests.learners import tiny_pin
-from tests.streams import answers, cli, drain, new_stream, rows, teach
+from tests.streams import answers, cli, drain, new_stream, rows, teach, workspace_of
 from tests.tiny import tiny_task
 
 GOLDEN = Path(__file__).parents[2] / "golden"
@@ -31,7 +31,7 @@ def learned(stream, name, source, **options):
 
 
 def prompt(stream, task):
-    head = stream._workspace.head()
+    head = workspace_of(stream).head()
     return Snapshot.from_bytes(head.objects.get(head.task(task).snapshot)).prompt
 
 
@@ -49,7 +49,7 @@ def test_a_task_starts_from_the_whole_prompt_that_suits_it_and_not_from_the_last
     assert [start.source for start in report.tried] == [None, "cats", "reds"]
     assert [start.source for start in report.tried if start.chosen] == ["cats"] == [*report.lineage]
     torch.testing.assert_close(vars(prompt(two, "kittens")), vars(prompt(two, "cats")))
-    assert "warm start    cats\nstart losses  cats " in cli("-C", two._workspace.root, "show").out
+    assert "warm start    cats\nstart losses  cats " in cli("-C", workspace_of(two).root, "show").out
     assert learned(two, "cold", says("cat", 3), settings={"prompt.warm_start": False}).started_from is None
 
 
@@ -58,7 +58,7 @@ def test_on_an_encoder_the_nearest_line_is_tried_and_its_entries_are_damped(tmp_
     digits = [{"text": f"{n}{n % 2}{n % 2}", "label": str(n % 2)} for n in range(20)]
     tried = [learned(stream, *task).tried for task in (("a", rows()), ("digits", digits), ("again", digits[::-1]))]
     assert [[start.source for start in starts] for starts in tried] == [[], [None, "a"], [None, "digits"]]
-    head = stream._workspace.head()
+    head = workspace_of(stream).head()
     queue = PromptQueue.from_bytes(head.objects.get(head.state.memory))
     trained = prompt(stream, "a").own_parts(2)["depth"]
     torch.testing.assert_close(queue.entries[0].parts["depth"], 12 / (12 + 30) * 0.9 * trained)
@@ -77,7 +77,7 @@ def test_an_append_resumes_its_own_prompt_and_a_correction_takes_it_out_of_the_q
     assert learned(two, "reds", says("red", 5)["train"][:1], append=True).started_from == "reds"
     report = learned(two, "reds", says("cat", 1)["train"][:1], append=True)
     assert [start.source for start in report.tried] == [None, "cats"]
-    head = two._workspace.head()
+    head = workspace_of(two).head()
     queue = PromptQueue.from_bytes(head.objects.get(head.state.memory))
     assert [entry.lineage[0] for entry in queue.entries] == ["cats", "reds"]
 
@@ -107,7 +107,7 @@ def test_transfer_is_against_the_same_task_in_a_stream_of_its_own_and_publishes_
 def test_the_memory_stays_bounded_and_forget_and_replay_hold(tmp_path, shortcuts):
     stream, never = (new_stream(tmp_path / name, family="t5") for name in ("stream", "never"))
     teach(stream, *"abcde")
-    sizes = [stream._workspace.at(number).state.memory.size for number in (2, 5)]
+    sizes = [workspace_of(stream).at(number).state.memory.size for number in (2, 5)]
     assert sizes[1] < sizes[0] + 100 and len(prompt(stream, "e")) == 4 and stream.verify(replay=5).ok
     teach(never, *"acde")
     stream.forget("b")
@@ -153,7 +153,7 @@ def test_a_released_stream_moves_to_starts_with_its_queue_and_back(tmp_path, mon
     moved = stream.config({"recipe": 2})
     assert (moved["queue.use"], moved["prompt.length"]) == ("start", first["prompt.length"])
     assert last in [start.source for start in learned(stream, "new", rows()).tried]
-    head, length = stream._workspace.head(), first["prompt.length"]
+    head, length = workspace_of(stream).head(), first["prompt.length"]
     carried = PromptQueue.from_bytes(head.objects.get(head.state.memory)).entries[-2].parts
     torch.testing.assert_close(carried, prompt(stream, last).own_parts(length))
     assert stream.config({"recipe": 1}) == first

@@ -2,7 +2,7 @@ import pytest
 
 from qtuning.errors import NotFoundError
 from qtuning.operations.ingest.stages import Stages
-from tests.streams import answers, cli, drain, new_stream, rows, teach
+from tests.streams import answers, cli, drain, new_stream, rows, teach, workspace_of
 
 
 def test_rollback_restores_everything_and_holds_what_it_undid(stream):
@@ -144,7 +144,7 @@ def test_forget_leaves_a_snapshot_that_never_rested_on_the_task(stream):
 def test_forget_holds_the_tasks_waiting_arrivals_and_retry_skips_no_other(abc):
     for seed, name in enumerate("dae"):
         abc.add(name, rows(seed))
-    run = cli("-C", abc._workspace.root, "forget", "a", "--yes")
+    run = cli("-C", workspace_of(abc).root, "forget", "a", "--yes")
     assert "held until retry or discard: a" in run.out
     assert (abc.status().pending, list(abc.status().held_reasons)) == (["d", "e"], ["a"])
     assert not abc.add("a", rows(1)).queued
@@ -157,5 +157,5 @@ def test_forget_gives_each_later_score_before_and_after(abc):
     change = abc.forget("a")
     after = abc.evaluate().tasks
     assert change.scores == {name: (before[name].score, after[name].score) for name in "bc"}
-    printed = cli("-C", abc._workspace.root, "forget", "b", "--yes").out
+    printed = cli("-C", workspace_of(abc).root, "forget", "b", "--yes").out
     assert f"c, from {after['c'].score:.3f} to {abc.evaluate().tasks['c'].score:.3f}" in printed

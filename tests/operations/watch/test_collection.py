@@ -14,7 +14,7 @@ from qtuning.operations.watch.locations import open_watched
 from qtuning.operations.watch.source import File, SourceError
 from qtuning.tasks import limits
 from tests.drops import ONE_LABEL, put, task_csv
-from tests.streams import drain, new_stream, rows
+from tests.streams import drain, new_stream, rows, workspace_of
 
 
 @pytest.fixture
@@ -38,11 +38,11 @@ def collect(stream, source, fetched=None):
     if fetched is not None:
         fetch = opened.fetch
         opened.fetch = lambda file, target: (fetched.append(file.path), fetch(file, target))
-    return Collection(stream._workspace, opened, FileMarks(stream._workspace), settle=0).collect()
+    return Collection(workspace_of(stream), opened, FileMarks(workspace_of(stream)), settle=0).collect()
 
 
 def stored_keys(stream):
-    return set(stream._workspace.store.backend.keys(""))
+    return set(workspace_of(stream).store.backend.keys(""))
 
 
 def test_a_file_or_a_folder_is_an_arrival_named_by_its_stem(stream, source):
@@ -102,7 +102,7 @@ def test_what_was_rolled_back_or_discarded_is_not_learned_again(stream, folder):
     drain(stream)
     stream.rollback(0)
     stream.discard("task")
-    for record in (stream._workspace.root / "store/seen").rglob("*.json"):
+    for record in (workspace_of(stream).root / "store/seen").rglob("*.json"):
         record.write_bytes(b"damaged")
     fetched = []
     assert collect(stream, folder, fetched).added == collect(stream, folder, fetched).added == []
@@ -167,7 +167,7 @@ def test_a_file_that_changes_after_it_settled_is_not_taken(stream, source):
     opened = open_watched(str(source))
     fetch = opened.fetch
     opened.fetch = lambda file, target: (put(source, "task.csv", task_csv(1)[:300]), fetch(file, target))
-    assert Collection(stream._workspace, opened, FileMarks(stream._workspace), 0).collect().unsettled == ["task"]
+    assert Collection(workspace_of(stream), opened, FileMarks(workspace_of(stream)), 0).collect().unsettled == ["task"]
     assert stream.status().pending == []
 
 

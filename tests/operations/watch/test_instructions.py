@@ -7,7 +7,7 @@ import pytest
 from qtuning import ReadOptions
 from qtuning.operations.watch.tick import collect_once
 from tests.drops import ONE_LABEL, put, task_csv
-from tests.streams import cli, drain
+from tests.streams import cli, drain, workspace_of
 
 ODD = b"Body,Desk\n" + task_csv().partition(b"\n")[2]
 
@@ -19,7 +19,7 @@ def source(tmp_path):
 
 
 def tick(stream, source):
-    assert not collect_once(stream._workspace, str(source), None, None, 0).problems
+    assert not collect_once(workspace_of(stream), str(source), None, None, 0).problems
     return [(outcome.task, outcome.kind) for outcome in drain(stream)]
 
 

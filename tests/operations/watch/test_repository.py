@@ -12,7 +12,7 @@ from qtuning.operations.watch.collection import Collection
 from qtuning.operations.watch.locations import open_watched
 from qtuning.operations.watch.source import SourceError
 from tests.drops import put, task_csv
-from tests.streams import drain, new_stream
+from tests.streams import drain, new_stream, workspace_of
 
 
 def git(folder, *arguments):
@@ -45,7 +45,7 @@ def repository(tmp_path, monkeypatch):
 
 
 def collect(stream, source):
-    return Collection(stream._workspace, source, FileMarks(stream._workspace)).collect()
+    return Collection(workspace_of(stream), source, FileMarks(workspace_of(stream))).collect()
 
 
 def test_the_log_records_the_commit_and_only_what_a_commit_changed_is_fetched(repository, tmp_path):
@@ -66,7 +66,7 @@ def test_the_log_records_the_commit_and_only_what_a_commit_changed_is_fetched(re
             file.unlink()
     collected = collect(stream, open_watched("tasks", url, "main"))
     assert (collected.added, collected.problems) == (["small"], [])
-    assert stream._workspace.store.inbox.get(3).origin.revision == second
+    assert workspace_of(stream).store.inbox.get(3).origin.revision == second
     assert open_watched("tasks", url, "v1").revision() == first
 
 
