@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from tests.streams import drain, new_stream, rows
+from tests.streams import drain, new_stream, rows, workspace_of
 
 NAMES = st.sampled_from("abc")
 
