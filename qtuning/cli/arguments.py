@@ -31,7 +31,9 @@ _READING = {
     "skip_bad_rows": "Go on past rows that cannot be read.",
     "no_header": "The first row is data. Choose columns by number, from 1.",
     "label_separator": "What joins several labels in one cell.",
+    "encoding": "The encoding of a file that is not UTF-8, such as cp1252.",
 }
+_METAVARS = {**dict.fromkeys(ROLES, "COLUMN"), "label_separator": "SEP", "encoding": "NAME"}
 
 
 def reads_rows(*without: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -40,8 +42,7 @@ def reads_rows(*without: str) -> Callable[[Callable[..., None]], Callable[..., N
 
     def flag(field: Parameter) -> Parameter:
         shown: dict[str, Any] = {"help": _READING[field.name], "rich_help_panel": "Reading the file"}
-        metavar = "COLUMN" if field.name in ROLES else None if field.annotation is bool else "SEP"
-        option = typer.Option(f"--{field.name.replace('_', '-')}", metavar=metavar, **shown)
+        option = typer.Option(f"--{field.name.replace('_', '-')}", metavar=_METAVARS.get(field.name), **shown)
         return field.replace(kind=field.KEYWORD_ONLY, annotation=Annotated[field.annotation, option])
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:

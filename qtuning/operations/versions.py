@@ -16,7 +16,7 @@ from qtuning.store.store import Store
 from qtuning.tasks.data import TaskData, from_parquet, to_parquet
 from qtuning.tasks.merge import appended, relabelled
 
-_HOW_READ = ("columns", "turned_off", "label_separator", "skipped")
+_HOW_READ = ("columns", "turned_off", "label_separator", "encoding", "skipped")
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class TaskData:
     turned_off: tuple[str, ...] = ()
     """The roles that the user said no column has."""
     label_separator: str | None = None
+    encoding: str | None = None
+    """The encoding that the user named for the task's files, if any."""
     skipped: int = 0
     origin: str = ""
     revision: str | None = None

@@ -15,7 +15,7 @@ from qtuning.tasks.examples import Tally, find_roles, read_examples
 from qtuning.tasks.kinds import KINDS, kind_of
 from qtuning.tasks.labels import mentions, schema_of
 from qtuning.tasks.layouts.table import open_labelled
-from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
+from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions, known_encoding
 from qtuning.tasks.sheet import Sheet, Source, spell
 from qtuning.tasks.splits import hold_out
 
@@ -39,6 +39,7 @@ def read_splits(opened: Source, roles: Roles, options: ReadOptions) -> TaskData:
     return TaskData(
         kind=kind.name,
         columns=roles,
+        encoding=known_encoding(options),
         skipped=tally.skipped,
         origin=opened.origin,
         revision=opened.revision,

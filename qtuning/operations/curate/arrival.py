@@ -22,7 +22,7 @@ from qtuning.tasks.examples import field_text, plain_label
 from qtuning.tasks.kinds import KINDS
 from qtuning.tasks.merge import losses, require_label
 from qtuning.tasks.names import check_name
-from qtuning.tasks.options import ROLES, Inherited, ReadOptions
+from qtuning.tasks.options import ROLES, Inherited, ReadOptions, with_task_encoding
 from qtuning.tasks.reader import read_task
 from qtuning.tasks.sheet import Fault
 from qtuning.workspace.workspace import Workspace
@@ -36,6 +36,8 @@ def add(workspace: Workspace, name: str, source: Any, options: ReadOptions, requ
         old = expected_version(workspace.store, head, name)
     if request.dropped and (last := old or _held_version(workspace, head, name)):
         options, own = inheriting(options, last.rows), last.settings | own
+    elif old:
+        options = with_task_encoding(options, old.rows.encoding)
     rows = _with_choices(read_task(source, options, seed=settings_with(head, own).seed), options)
     if old and (lost := losses(old.rows, rows)):
         advice = f"put append = true, which is --append, in {name}.toml" if request.dropped else "pass --append"
@@ -75,7 +77,10 @@ def inheriting(options: ReadOptions, rows: TaskData, roles: Collection[str] = RO
     columns = {role: name for role, name in (dict.fromkeys(rows.turned_off, "") | named).items() if role in roles}
     separator = rows.label_separator if options.label_separator is None else options.label_separator
     return Inherited(
-        **asdict(replace(options, label_separator=separator)), columns=columns, several=KINDS[rows.kind].several
+        **asdict(replace(options, label_separator=separator)),
+        columns=columns,
+        several=KINDS[rows.kind].several,
+        task_encoding=rows.encoding,
     )
 
 

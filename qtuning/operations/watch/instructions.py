@@ -23,6 +23,7 @@ class Instructions(Record):
     skip_bad_rows: bool = False
     no_header: bool = False
     label_separator: str | None = None
+    encoding: str | None = None
     settings: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property
