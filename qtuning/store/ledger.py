@@ -30,6 +30,7 @@ class Ledger(Mapping[str, R]):
         self.objects = objects
         self.chunks = chunks
         self.kind = kind
+        self._unstored: dict[str, Any] = {}
 
     def __getitem__(self, key: str) -> R:
         if (fields := self._find(key)) is None:
@@ -49,12 +50,17 @@ class Ledger(Mapping[str, R]):
         """The keys in the order of one field of their values, without the cost of parsing those."""
         return sorted(self._fields, key=lambda key: self._fields[key][field])
 
+    def overlaid(self, changes: Mapping[str, R | None]) -> "Ledger[R]":
+        """The changed map, kept in memory alone. None removes a key."""
+        changed = Ledger(self.objects, self.chunks, self.kind)
+        changed._unstored = self._unstored | {key: one and one.model_dump(mode="json") for key, one in changes.items()}
+        return changed
+
     def with_changes(self, changes: Mapping[str, R | None]) -> Chunks:
         """Stores the changes, and returns the chunks of the changed map. None removes a key."""
-        if not changes:
+        older, fields = list(self.chunks), self.overlaid(changes)._unstored
+        if not fields:
             return self.chunks
-        older = list(self.chunks)
-        fields = {key: value and value.model_dump(mode="json") for key, value in changes.items()}
         while older and (older[-1].keys < SMALL or older[-1].keys <= 2 * len(fields)):
             fields = {**self.objects.parsed(older.pop().object), **fields}
         if not older:
@@ -63,7 +69,7 @@ class Ledger(Mapping[str, R]):
 
     @cached_property
     def _layers(self) -> list[Mapping[str, Any]]:
-        return [self.objects.parsed(chunk.object) for chunk in self.chunks]
+        return [*(self.objects.parsed(chunk.object) for chunk in self.chunks), self._unstored]
 
     @cached_property
     def _fields(self) -> dict[str, Any]:

@@ -46,7 +46,7 @@ class Erased(Record):
 
     revision: int
     stand_in: Ref | None = None
-    """What is read in its place: the same record without the erased text. Rows and snapshots have none."""
+    """What is read in its place: a record without the erased text, or a memory without the keys of erased rows."""
 
 
 class Objects:
@@ -70,13 +70,13 @@ class Objects:
         return ref
 
     def spelling(self, data: bytes) -> bytes:
-        """As `put` stores it. What equals an erased object is padded, so that it gets another key."""
+        """The bytes that `put` stores. Any that equal an erased object are padded, so that they get another key."""
         while self.erased and Ref.of(data).key in self.erased:
             data = padded(data)
         return data
 
     def current(self, ref: Ref) -> Ref:
-        """Its stand-in, if it has one."""
+        """The object that is read for `ref`: itself, or its stand-in. Erased rows and snapshots have none."""
         if (erased := self.erased.get(ref.key)) and not erased.stand_in:
             raise ErasedError(f"This version was erased at revision {erased.revision}, which cannot be undone.")
         return erased.stand_in if erased and erased.stand_in else ref
@@ -93,7 +93,7 @@ class Objects:
         return self.get(ref)
 
     def stored(self, ref: Ref) -> bytes:
-        """Whatever has been erased."""
+        """Reads exactly this object, whether or not it is listed as erased."""
         if self.cache:
             with suppress(OSError, DamagedStoreError):
                 return ref.check((self.cache / ref.sha256).read_bytes())

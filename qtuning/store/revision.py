@@ -24,6 +24,11 @@ class Revision:
         self.retrying = Ledger(objects, state.retrying, Waiting)
         self.discarded = Ledger(objects, state.discarded, Waiting)
         self.tags = Ledger(objects, state.tags, Tag)
+        self.relearned = Ledger(objects, state.relearned, Learned)
+        self.releases: dict[str, int] = {}
+        """Under a tag, the tasks that come from another revision, with its number."""
+        self.replaced: list[str] = []
+        """Under a tag, the tasks that do not answer from this revision's own version."""
 
     @cached_property
     def live(self) -> list[Learned]:
@@ -34,6 +39,10 @@ class Revision:
         if name not in self.tasks:
             raise self.no_task(name)
         return self.tasks[name]
+
+    def for_task(self, task: str | None) -> "Revision":
+        """The revision that this task's version comes from. It is another one only under a tag."""
+        return self
 
     def versions(self, name: str) -> list[Learned]:
         return [learned for learned in self.learned.values() if learned.task == name]
@@ -59,12 +68,15 @@ class Revision:
         return NotFoundError(f"There is no task {name!r} at revision {self.number}. {hint}")
 
     def number_of(self, revision: int | str) -> int:
-        """Of this revision or an earlier one, by number or by tag."""
+        return self.tag_of(revision).revision
+
+    def tag_of(self, revision: int | str) -> Tag:
+        """The tag of that name, or one that points at the revision of that number."""
         if (name := str(revision)) in self.tags:
-            return self.tags[name].revision
+            return self.tags[name]
         if not (name.isascii() and name.isdigit()) or int(name) > self.number:
             raise NotFoundError(f"There is no revision or tag {name!r}. The latest revision is {self.number}.")
-        return int(name)
+        return Tag(revision=int(name))
 
     def steps(self, count: int | None = None) -> list[tuple[Ref, Step]]:
         """The last `count` steps up to the tip, or all of them, oldest first."""
@@ -74,6 +86,14 @@ class Revision:
             found.append((ref, step := self.objects.load(ref, Step)))
             ref = step.parent
         return found[::-1]
+
+    def published(self) -> list[tuple[Ref, Step]]:
+        """The steps that this revision's entry published: those up to the tip, then those learned for tags alone."""
+        steps = dict(self.steps(self.entry.new_steps))
+        for version in self.relearned.values() if self.entry.kind == "erase" else ():
+            if version.revision == self.number:
+                steps[version.step] = self.objects.load(version.step, Step)
+        return [*steps.items()]
 
 
 def erasure_of(objects: Objects, step: Step) -> Erased | None:

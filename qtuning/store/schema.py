@@ -175,10 +175,17 @@ class Latest(Record):
 
 class Retired(Record):
     revision: int
+    unasked: bool = False
+    """Whether an erasure of some rows left too few to learn from, and nobody has retired the task since."""
 
 
 class Tag(Record):
     revision: int
+    tasks: dict[str, int] = Field(default_factory=dict)
+    """The tasks that were released alone, each with the revision that it has in place of `revision`."""
+
+    def revision_of(self, task: str) -> int:
+        return self.tasks.get(task, self.revision)
 
 
 class Knowledge(Record):
@@ -211,5 +218,7 @@ class State(Knowledge):
     tags: Chunks = ()
     erased: Chunks = ()
     """By key. No rollback restores it."""
+    relearned: Chunks = ()
+    """By the SHA-256 of a tagged step whose rows were erased, the version that tags answer from in its place."""
     rebuilt_from: str | None = None
     """The hash of the first entry of the stream that this one was rebuilt from."""

@@ -12,6 +12,7 @@ from qtuning.store.objects import Erased, Objects
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival, Entry, State
 from qtuning.store.series import Series
+from qtuning.store.tags import resolve_tag
 
 
 class Store:
@@ -19,7 +20,7 @@ class Store:
         self.backend = backend
         self.url = backend.url
         self.objects = Objects(backend, cache)
-        self.log = Series(backend, "log", Entry)
+        self.log = Series(backend, "log", Entry, self.objects)
         self.inbox = Series(backend, "inbox", Arrival, self.objects)
         self.erasures: Chunks = ()
         """The ledger that `objects.erased` was read from."""
@@ -35,8 +36,15 @@ class Store:
     def revision(self, number: int) -> Revision:
         return Revision(self.objects, self.log.get(number))
 
+    def at(self, head: Revision, revision: int | str) -> Revision:
+        """The revision of that number, or what answers under that tag as `head` has it."""
+        tag = head.tag_of(revision)
+        if str(revision) not in head.tags:
+            return self.revision(tag.revision)
+        return resolve_tag(self.revision, head, str(revision), tag)
+
     def note_erasures(self, head: Entry) -> State:
-        """Reads past every stand-in, since neither a state nor this ledger ever has one."""
+        """Tells `objects` what is erased as of this head, and returns the head's state."""
         state = parse(State, json.loads(self.objects.stored(head.state)), head.state.key)
         if head.number > self._noted and state.erased != self.erasures:
             layers = (json.loads(self.objects.stored(chunk.object)).items() for chunk in state.erased)
