@@ -110,10 +110,10 @@ class Collection:
                     content = sha256(canonical(hashes))
                     rows = sha256(canonical([hashes[file.path] for file in drop.files])) if drop.part else content
                     if known not in (content, rows):
-                        self._add(drop, Path(scratch), origin)
+                        self._add(drop, scratch, origin)
                     content = content if known == content else rows
             except (InputError, TrainingError) as error:
-                self._refuse(drop.task, as_text(str(error).replace(scratch, self.source.location)), content, origin)
+                self._refuse(drop.task, as_text(str(error).replace(str(scratch), self.source.location)), content, origin)
         self.marks.clear(work)
         self.seen[key] = Sighting(fingerprint=drop.fingerprint, content=content)
 
