@@ -10,7 +10,7 @@ from qtuning.atomic import write_whole
 from qtuning.lineage import files
 from qtuning.store.encoding import sha256
 from qtuning.store.local import read_note, write_note
-from qtuning.store.objects import Ref
+from qtuning.store.objects import Objects, Ref
 from qtuning.store.revision import Revision, erasure_of
 from qtuning.store.schema import Step
 from qtuning.store.store import Store
@@ -62,14 +62,14 @@ def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
         return
     index = index or {"revision": -1, "steps": {}, "stages": {}}
     for entry in store.log.chain(index["revision"] + 1, head):
-        for ref, step in Revision(store.objects, entry).steps(entry.new_steps) if entry.new_steps else ():
+        for ref, step in Revision(store.objects, entry).published() if entry.new_steps or entry.kind == "erase" else ():
             if erasure_of(store.objects, step):  # It cannot be trained again, but later steps still start from it.
-                memory = files.pointer({"memory.safetensors": step.training.memory})
+                memory = files.pointer({"memory.safetensors": store.objects.current(step.training.memory)})
                 write_whole(root / STEPS / step_id(ref) / "memory.safetensors.dvc", memory)
                 continue
             name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', step.task)}-{step_id(ref)}"
             index["steps"][name] = {"id": step_id(ref), "parent": step_id(step.parent), "arrival": data_id(step)}
-            index["stages"][f"learn@{name}"] = _write_step(root, step_id(ref), store.objects.current(ref), step)
+            index["stages"][f"learn@{name}"] = _write_step(root, store.objects, ref, step)
     # Both are the user's to extend, with credentials for example.
     _write_once(root / ".dvc/config", files.config(_remote(root / ".dvc", store.url)))
     _write_once(root / ".dvcignore", b"/.qtuning/\n/store/\n")
@@ -93,18 +93,18 @@ def _remote(folder: Path, url: str) -> str:
     return "store"
 
 
-def _write_step(root: Path, name: str, ref: Ref, step: Step) -> dict[str, Any]:
-    """Writes the step's .dvc files, and returns its stage of dvc.lock."""
-    training = step.training
+def _write_step(root: Path, objects: Objects, logged: Ref, step: Step) -> dict[str, Any]:
+    """Writes the step's .dvc files, and returns its stage of dvc.lock. Stand-ins take the place of erased objects."""
+    name, ref, training = step_id(logged), objects.current(logged), step.training
     splits = {f"{data_id(step)}/{split}.parquet": part for split, part in step.data.splits.items()}
     write_whole(root / DATA / f"{data_id(step)}.dvc", files.pointer(splits))
     write_whole(root / STEPS / name / "step.json.dvc", files.pointer({"step.json": ref}))
     deps = {
         f"{STEPS}/{name}/step.json": ref,
-        f"{STEPS}/{step_id(step.parent)}/memory.safetensors": training.before or Ref.of(b""),
+        f"{STEPS}/{step_id(step.parent)}/memory.safetensors": objects.current(training.before or Ref.of(b"")),
         **{f"{DATA}/{path}": part for path, part in splits.items()},
     }
-    outs = {"snapshot.safetensors": training.snapshot, "memory.safetensors": training.memory}
+    outs = {"snapshot.safetensors": training.snapshot, "memory.safetensors": objects.current(training.memory)}
     outs["metrics.json"] = step.metrics
     return {
         "cmd": f"qtuning replay-step {name}",

@@ -75,7 +75,7 @@ class Workspace:
     def at(self, revision: int | str | None) -> Revision:
         """By number or by tag. None is the head."""
         head = self.head()
-        return head if revision is None else self.store.revision(head.number_of(revision))
+        return head if revision is None else self.store.at(head, revision)
 
     def engine(self, revision: Revision) -> Engine[Answerer]:
         """Loaded once: the model and the settings that it reads are the same at every revision."""

@@ -25,7 +25,7 @@ from qtuning.workspace.workspace import Workspace
 def replay_revision(workspace: Workspace, revision: Revision) -> list[Replay]:
     if revision.entry.kind not in ("learn", "forget", "erase"):
         raise InputError(f"Revision {revision.number} ({revision.entry.kind}) trained nothing. Choose a `learn`.")
-    return [_compare(workspace, ref, step) for ref, step in revision.steps(revision.entry.new_steps)]
+    return [_compare(workspace, ref, step) for ref, step in revision.published()]
 
 
 def replay_stage(workspace: Workspace, name: str) -> None:
@@ -57,7 +57,7 @@ def _compare(workspace: Workspace, ref: Ref, step: Step) -> Replay:
         step=step_id(ref),
         task=step.task,
         identical=all(
-            stored in (Ref.of(made), Ref.of(workspace.store.objects.spelling(made)))
+            workspace.store.objects.current(stored) in (Ref.of(made), Ref.of(workspace.store.objects.spelling(made)))
             for stored, made in ((logged.snapshot, trained.snapshot), (logged.memory, trained.memory))
         ),
         logged_score=step.scores.score,

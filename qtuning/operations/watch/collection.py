@@ -12,7 +12,7 @@ from qtuning.operations.inbox import submit
 from qtuning.operations.ingest.attempts import Marks, attempt
 from qtuning.operations.watch.drops import Drop, as_text, find_drops
 from qtuning.operations.watch.instructions import Instructions, read_instructions
-from qtuning.operations.watch.seen import SeenRecords, Sighting
+from qtuning.operations.watch.seen import SeenRecords, Sighting, file_key
 from qtuning.operations.watch.source import ChangedError, File, Source, SourceError
 from qtuning.scratch import scratch_folder
 from qtuning.store.encoding import canonical, sha256
@@ -79,7 +79,7 @@ class Collection:
             self._take(drop.task, drop)
             return
         for part in drop.parts():
-            if self._is_new(key := f"/{as_text(part.entries[0])}", part):
+            if self._is_new(key := file_key(as_text(part.entries[0])), part):
                 self._take(key, part)
         self.seen[drop.task] = Sighting(fingerprint=drop.fingerprint, content=drop.fingerprint)
 

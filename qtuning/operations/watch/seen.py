@@ -27,9 +27,20 @@ class Seen(Sealed):
     revision: str | None = None
     """The commit of which everything was read."""
     tasks: dict[str, Sighting] = Field(default_factory=dict)
-    """By task, and for an append by its path behind a slash."""
+    """By task, and for an append by `file_key`. Formats 1 and 2 have its path behind a slash."""
     arrival: int = 0
     """The inbox's last when the reading began. Only later ones can be appends that this record does not know."""
+
+
+def file_key(path: str) -> str:
+    """A hash stands for the path, since a file's name may hold text that is erased later."""
+    return f"#{sha256(path.encode())}"
+
+
+def with_file_keys(seen: Seen) -> Seen:
+    """The same record with a `file_key` in place of each path."""
+    tasks = {file_key(key[1:]) if key.startswith("/") else key: one for key, one in seen.tasks.items()}
+    return seen.model_copy(update={"tasks": tasks})
 
 
 class SeenRecords:
@@ -42,7 +53,7 @@ class SeenRecords:
         self.last = Seen(source=source)
         if data := self.backend.read(self._key(self.number)):
             with suppress(DamagedStoreError):
-                self.last = unseal(Seen, data, self._key(self.number))
+                self.last = with_file_keys(unseal(Seen, data, self._key(self.number)))
 
     def save(self, revision: str | None, tasks: dict[str, Sighting], arrival: int) -> None:
         if (revision, tasks) != (self.last.revision, self.last.tasks):
