@@ -20,7 +20,8 @@ from qtuning.cli.terminal import (
 from qtuning.errors import InputError
 from qtuning.records import Answer
 from qtuning.results import Evaluation, TaskEvaluation
-from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
+from qtuning.store.schema import Step
+from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions, with_task_encoding
 from qtuning.workspace.workspace import Workspace
 
 
@@ -57,7 +58,8 @@ def predict(
     workspace = Workspace.open(context.obj)
     revision = workspace.at(at)  # Once, so that a long file is answered by one snapshot.
     snapshot = revision.task(task).snapshot
-    batches = read_inputs(source, options)
+    learned_from = revision.objects.load(revision.task(task).step, Step).data
+    batches = read_inputs(source, with_task_encoding(options, learned_from.encoding))
     write_answers(output, ((b, workspace.responder(revision, snapshot).answer(b.texts, b.pairs)) for b in batches))
 
 

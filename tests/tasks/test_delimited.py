@@ -45,12 +45,6 @@ def test_an_encoding_that_had_to_be_inferred_is_reported(write):
     assert "was read as Windows-1252" in notes[0]
 
 
-def test_utf8_that_starts_after_the_sample_is_still_utf8(write, monkeypatch):
-    monkeypatch.setattr("qtuning.tasks.formats.text._SAMPLE_BYTES", len(CSV))
-    assert rows(write(CSV + "café,billing\n"))[-1] == ("café", "billing")
-    assert "line 6: the text holds a broken character" in refusal(write((CSV + "café,billing\n").encode("cp1252")))
-
-
 def test_a_text_keeps_its_spaces_and_a_label_does_not(write):
     assert rows(write("text,label\n  one ,cafe\u0301 \n")) == [("  one ", "café")]
 

@@ -46,7 +46,7 @@ def open_file(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -
         return read_workbook(name, path, options, cleanup)
     if signature == b"\xd0\xcf\x11\xe0":
         raise DataError(f"{name} is an old .xls workbook, or has a password. Save it as plain .xlsx or as CSV.")
-    file = open_text(name, path)
+    file = open_text(name, path, options)
     if not any(line.strip() for line in file.pieces()):
         raise DataError(f"{name} is empty. Export it again.")
     found = next(filter(None, (read(file, options) for read in TEXT_FORMATS)), None)

@@ -1,19 +1,14 @@
-"""A file of text in any encoding."""
+"""Reads a text file line by line."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-import chardet
-
 from qtuning.errors import DataError
 from qtuning.tasks import limits
-
-_SAMPLE_BYTES = 32 * 1024**2
-_TERMINAL_CODES = re.compile(rb"[\x07\x08\x0b\x0c\x1a]|\x1b(?![$(])")
-"""Texts from logs hold them, and chardet would take them for a sign of another encoding, or of binary data."""
+from qtuning.tasks.formats.decoding import choose_encoding, sample_of
+from qtuning.tasks.options import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -22,7 +17,7 @@ class TextFile:
     path: Path
     encoding: str
     newline: str = ""
-    """As `open` takes it. Where lines end in line feeds, a lone carriage return is part of a text."""
+    """The `newline` argument of `open`. Where lines end in line feeds, a lone carriage return is part of a text."""
 
     def lines(self) -> Iterator[str]:
         for number, line in enumerate(self.pieces(), 1):
@@ -34,34 +29,26 @@ class TextFile:
             yield line
 
     def pieces(self) -> Iterator[str]:
-        """Lines with their ends, overlong ones in parts. A byte that does not decode becomes a surrogate."""
+        """Yields each line with its line end, or an overlong line in parts. An undecodable byte becomes a surrogate."""
         with self.path.open(encoding=self.encoding, errors="surrogateescape", newline=self.newline) as file:
             try:
                 while line := file.readline(limits.LINE_CHARACTERS):
                     yield line
             except UnicodeError as error:
-                raise DataError(f"{self.name} is not valid {self.encoding}. Save it again as UTF-8.") from error
+                raise DataError(
+                    f"{self.name} is not valid {self.encoding}. Name its encoding with --encoding, or save it as UTF-8."
+                ) from error
 
     @property
     def notes(self) -> tuple[str, ...]:
         if self.encoding.lower().startswith("utf"):
             return ()
-        return (f"{self.name} was read as {self.encoding}. If its letters look wrong, save it as UTF-8.",)
+        usual_name = self.encoding.replace("cp125", "Windows-125")
+        return (f"{self.name} was read as {usual_name}. If its letters look wrong, pass --encoding.",)
 
 
-def open_text(name: str, path: Path) -> TextFile:
-    with path.open("rb") as file:
-        encoding = chardet.detect(
-            _TERMINAL_CODES.sub(b" ", file.read(_SAMPLE_BYTES)),
-            max_bytes=_SAMPLE_BYTES,
-            encoding_era=chardet.EncodingEra.MODERN_WEB,
-            exclude_encodings=["utf-7"],
-        )["encoding"]
-    if encoding is None:
-        raise DataError(
-            f"{name} holds binary data or many control characters. Save it as CSV, JSON Lines, Parquet or .xlsx."
-        )
-    text = TextFile(name, path, "utf-8" if encoding == "ascii" else encoding)  # the sample may end before the file
+def open_text(name: str, path: Path, options: ReadOptions) -> TextFile:
+    text = TextFile(name, path, choose_encoding(name, sample_of([path]), options))
     ends = [line[-1] for line in islice(text.pieces(), 1000) if line.strip()]
     feeds = ends[:1] == ["\n"] or (ends[-1:] == ["\n"] and ends.count("\n") > ends.count("\r"))
     return replace(text, newline="\n") if feeds else text

@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
+from qtuning.tasks.columns import fold
+from qtuning.tasks.examples import find_roles
 from qtuning.tasks.formats.archive import members, unpack
 from qtuning.tasks.formats.files import open_file
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.report import some_of
-from qtuning.tasks.sheet import Sheet, Source
+from qtuning.tasks.sheet import Fault, Sheet, Source, is_blank, spell
 from qtuning.tasks.sources.label_folders import label_sheet, texts_by_split
 from qtuning.tasks.sources.objects import open_saved
 from qtuning.tasks.splits import split_named
@@ -42,7 +44,7 @@ def open_path(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -
         return open_folder(name, origin, listed, fetch, options, cleanup)
     if any((path / mark).exists() for mark in SAVED_DATASET_MARKS):
         return replace(open_saved(name, path), origin=origin)
-    found = (file for pattern in ("*", "*/*", "*/*/*") for file in path.glob(pattern) if file.is_file())
+    found = (file for pattern in ("*", "*/*", "*/*/*", "*/*/*/*") for file in path.glob(pattern) if file.is_file())
     files = [file.relative_to(path).as_posix() for file in found]
     return open_folder(name, origin, files, lambda wanted: {file: path / file for file in wanted}, options, cleanup)
 
@@ -55,10 +57,10 @@ def open_folder(
     if "train" not in on_top and (texts := texts_by_split(files)):
         read = [file for own in texts.values() for file in own]
         places, unread = fetch(read), sorted(set(files) - set(read))
-        notes = (f"{name}: files that were left out: {some_of(unread)}.",) * bool(unread)
-        sheets = {split: [label_sheet(name, own, places)] for split, own in texts.items()}
+        notes = (f"{name}: files that were left out: {some_of(unread)}.",) if unread else ()
+        sheets = {split: [label_sheet(name, own, unread, places, options)] for split, own in texts.items()}
         return Source(name, origin, sheets, notes=notes)
-    chosen, notes = split_files(name, files)
+    chosen, others = split_files(name, files)
     places = fetch([file for shards in chosen.values() for file in shards])
     if list(chosen) == [""]:
         lone = chosen[""][0]
@@ -67,7 +69,35 @@ def open_folder(
         split: [open_split_file(f"{name.rstrip('/')}/{file}", places[file], options, cleanup) for file in shards]
         for split, shards in chosen.items()
     }
-    return Source(name, origin, splits, notes=notes)
+    for file, path in fetch(others).items() if others else ():
+        if _has_more_rows(file, path, splits, options, cleanup):
+            raise DataError(
+                f"{name}: {file} has rows that the other files lack, and its name says no split. "
+                "Add them to the train file, name it after a split, or move it away."
+            )
+    joined = (f"{name}: {len(shards)} files were joined as {split}." for split, shards in chosen.items() if shards[1:])
+    left_out = [f"{name}: {', '.join(others[:5])} named no split and was left out."] if others else []
+    return Source(name, origin, splits, notes=(*left_out, *joined))
+
+
+def _has_more_rows(
+    name: str, path: Path, splits: Mapping[str, Sequence[Sheet]], options: ReadOptions, cleanup: ExitStack
+) -> bool:
+    """Whether a file beside the splits has their columns, and labelled texts that none of them has."""
+    sheets = [sheet for shards in splits.values() for sheet in shards]
+    try:
+        other = open_split_file(name, path, options, cleanup)
+        ours, theirs = find_roles(sheets[0], options), find_roles(other, options)
+        rows = (row for _, row in other.rows() if not isinstance(row, Fault))
+        needed = [column for role, column in theirs.items() if role != "text_pair"]
+        texts = {spell(row[theirs["text"]]) for row in rows if not any(is_blank(row.get(one)) for one in needed)}
+    except DataError:  # It is no table of this task.
+        return False
+    if [*map(fold, ours.values())] != [*map(fold, theirs.values())]:
+        return False
+    for sheet in sheets:
+        texts.difference_update(spell(row.get(ours["text"])) for _, row in sheet.rows() if not isinstance(row, Fault))
+    return bool(texts)
 
 
 def _open_one(name: str, origin: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> Source:
@@ -87,8 +117,8 @@ def open_split_file(name: str, path: Path, options: ReadOptions, cleanup: ExitSt
     return sheets["train"]
 
 
-def split_files(name: str, files: Iterable[str]) -> tuple[dict[str, list[str]], tuple[str, ...]]:
-    """Sorts a folder's files into splits, with notes on the rest. A lone file that names no split is under ""."""
+def split_files(name: str, files: Iterable[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """A folder's data files by split, and those that name no split. If there is only one file, it is under ""."""
     splits: dict[str, list[str]] = {}
     paths = {file: path for file in sorted(files) if len((path := PurePosixPath(file)).parts) <= 2}
     data = [
@@ -101,7 +131,7 @@ def split_files(name: str, files: Iterable[str]) -> tuple[dict[str, list[str]], 
         path = paths[file]
         splits.setdefault(split_named(path.parent.name) or split_named(path.name) or "", []).append(file)
     if list(splits) == [""] and len(splits[""]) == 1:
-        return splits, ()
+        return splits, []
     others = splits.pop("", [])
     if "train" not in splits and (others or not splits):
         held = ", ".join([file for shards in splits.values() for file in shards][:5] + others[:5]) or "no data files"
@@ -109,6 +139,4 @@ def split_files(name: str, files: Iterable[str]) -> tuple[dict[str, list[str]], 
     for split, shards in splits.items():
         if len(shards) > 1 and len({re.sub(r"\d+", "0", shard) for shard in shards}) > 1:
             raise DataError(f"{name}: {' or '.join(shards[:5])} could be the {split} file. Keep one of them there.")
-    notes = [f"{name}: {', '.join(others[:5])} named no split and was left out."] if others else []
-    notes += [f"{name}: {len(shards)} files were joined as {split}." for split, shards in splits.items() if shards[1:]]
-    return splits, tuple(notes)
+    return splits, others

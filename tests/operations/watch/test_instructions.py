@@ -1,5 +1,6 @@
 """What a dropped file inherits, what NAME.toml adds, and `watch --once`."""
 
+import json
 import shutil
 
 import pytest
@@ -113,3 +114,34 @@ def test_once_runs_a_tick_and_exits_as_ingest_does(stream, source, tmp_path):
     assert (once().code, once().out, once("--every", "5m").code) == (0, "Nothing waits.\n", 2)
     shutil.rmtree(source)
     assert once().code == 1 and "is not a folder" in once().err
+
+
+def test_a_task_remembers_its_encoding_on_every_route(stream, source, tmp_path):
+    def run(*arguments):
+        result = cli("-C", tmp_path / "workspace", *arguments)
+        assert result.code == 0, result.err
+        return result.out
+
+    def write(name, data):
+        put(tmp_path, name, data)
+        return tmp_path / name
+
+    def legacy(text):
+        return f"{text},animal\n".encode("cp1251")
+
+    first = write("a.csv", task_csv() + legacy("ЛАМПА МИГАЕТ"))
+    assert "--encoding" in cli("-C", tmp_path / "workspace", "add", "a", first).err
+    put(source, "a.csv", first.read_bytes())
+    put(source, "a.toml", b'encoding = "cp1251"')
+    assert tick(stream, source) == [("a", "learn")]
+
+    more = write("more.csv", b"text,label\n" + legacy("ЧАЙНИК ТЕЧЕТ"))
+    assert json.loads(run("predict", "a", "--input", more))["text"] == "ЧАЙНИК ТЕЧЕТ"
+    run("review", "a", "--input", more, "-o", tmp_path / "review.csv")
+    assert "ЧАЙНИК ТЕЧЕТ" in (tmp_path / "review.csv").read_text("utf-8")
+    run("add", "a", first)
+    run("add", "a", more, "--append")
+    run("add", "a", write("ours.csv", b"text,label\n" + "СИЛЬНЫЙ ШУМ,animal".encode()), "--append")
+    drain(stream)
+    texts = {row["text"] for row in stream.rows("a") if not row["text"].isascii()}
+    assert texts == {"ЛАМПА МИГАЕТ", "ЧАЙНИК ТЕЧЕТ", "СИЛЬНЫЙ ШУМ"}
