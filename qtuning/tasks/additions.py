@@ -12,8 +12,10 @@ from qtuning.errors import DataError
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.examples import find_roles
 from qtuning.tasks.guards import unguarded
+from qtuning.tasks.joined import refuse_joined_additions, refuse_joined_labels
 from qtuning.tasks.kinds import KINDS, kind_of
 from qtuning.tasks.labels import mentions
+from qtuning.tasks.layouts.split_column import by_split_column
 from qtuning.tasks.layouts.table import open_labelled
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.reader import read_splits
@@ -29,7 +31,7 @@ def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> 
     ignored = _OUR_COLUMNS if task and KINDS[task.kind].is_plain else ()
     with open_labelled(source, options) as opened:
         splits = {}
-        for split, sheets in _by_split(opened).items():
+        for split, sheets in _by_split(by_split_column(opened, options)).items():
             cleaned = [_cleaned(sheet, options, guarded, ignored, unanswered) for sheet in sheets]
             splits[split] = [sheet for sheet in cleaned if any(row for _, row in sheet.rows())]
         first = next((sheet for sheets in splits.values() for sheet in sheets), None)
@@ -37,9 +39,15 @@ def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> 
             cause = "no row with a label or a target" if unanswered else "no rows"
             raise DataError(f"{opened.name} has {cause}, so there is nothing to append. Fill some in.")
         rows = read_splits(replace(opened, splits=splits), find_roles(first, options), options)
-    note = f"Rows without a {KINDS[rows.kind].truth.removesuffix('s')} were skipped: {len(unanswered):,}."
-    note += " Write [] for a row to which none applies." * KINDS[rows.kind].several
-    return replace(rows, notes=(*rows.notes, *[note] * bool(unanswered))), len(unanswered)
+    if task:
+        refuse_joined_additions(rows, task, options)
+    else:
+        refuse_joined_labels(rows, options)
+    if unanswered:
+        note = f"Rows without a {KINDS[rows.kind].truth.removesuffix('s')} were skipped: {len(unanswered):,}."
+        advice = " Write [] for a row to which none applies." if KINDS[rows.kind].several else ""
+        rows = replace(rows, notes=(*rows.notes, note + advice))
+    return rows, len(unanswered)
 
 
 def _by_split(opened: Source) -> Mapping[str, Sequence[Sheet]]:

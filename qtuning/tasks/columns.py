@@ -28,7 +28,7 @@ LABELS = _folded("""
     label labels label_text label_name gold_label class class_name class_label category intent sentiment topic
     emotion tag choice is_duplicate
 """)
-PLURAL_LABELS = _folded("tags categories intents topics classes emotions")
+PLURAL_LABELS = _folded("tags categories intents topics classes emotions cats")
 """They count only where no other name does."""
 TARGETS = _folded("target targets target_text output output_text completion response answer summary translation")
 PAIRS = (

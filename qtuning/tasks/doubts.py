@@ -13,7 +13,21 @@ UNNAMED = re.compile(r"(\(column \d+\)|Unnamed: \d+)?")
 MOST_CLASSES = 200
 
 _SPILLED = Fault("it spills into a column with no name", "Put quotes around a text that holds the separator")
+_ERRORS = (
+    "#N/A #VALUE! #REF! #NAME? #DIV/0! #NUM! #NULL! #SPILL! #CALC! #ERROR! "
+    "#NV #WERT! #BEZUG! #ZAHL! #N/D #VALEUR! #NOM? #¡VALOR! #¡REF! #¿NOMBRE? #¡DIV/0! #VALOR! #VALORE! #NOME? #RIF! "
+    "#N/B #WAARDE! #VERW! #NAAM?"
+)
+SPREADSHEET_ERRORS = frozenset(_ERRORS.split())
+"""What a spreadsheet shows and exports for a formula that failed, in English and in other Western languages."""
 _NEVER_THE_LABEL = ROW_IDS | {"split", "predicted", "why"}
+
+
+def error_value(cell: Any, role: str) -> Fault | None:
+    """The fault of a cell that holds a spreadsheet's error in place of its value."""
+    if isinstance(cell, str) and cell.strip() in SPREADSHEET_ERRORS:
+        return Fault(f"the {role} is {cell.strip()}, the error of a spreadsheet's formula", "Type its value")
+    return None
 
 
 def refusing_spills(sheet: Sheet, roles: Roles) -> Sheet:

@@ -10,7 +10,7 @@ from typing import Any
 from qtuning.errors import DataError
 from qtuning.tasks import limits
 from qtuning.tasks.columns import ROW_IDS, Roles, choose_roles, fold, options_for, passed_over, unclear
-from qtuning.tasks.doubts import UNNAMED, refusing_spills, rival_answers
+from qtuning.tasks.doubts import UNNAMED, error_value, refusing_spills, rival_answers
 from qtuning.tasks.kinds import kind_of
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Fault, Sheet, is_blank, spell
@@ -131,6 +131,8 @@ def _example(row: dict[str, Any], roles: Roles, sheet: Sheet, tally: Tally) -> d
             return found
         if isinstance(found, str) and (not found or found.isspace()) and role != "text_pair":
             return Fault(f"the {role} is {'empty' if column in row else 'missing'}", "Fill it in")
+        if not role.startswith("label") and (fault := error_value(found, role)):
+            return fault
         example[role] = found
     if len(roles) > 1 and all("".join(found).strip() == roles[role] for role, found in example.items()):
         return Fault("it repeats the header", "Delete it")

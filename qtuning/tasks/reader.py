@@ -12,8 +12,10 @@ from qtuning.tasks import limits
 from qtuning.tasks.columns import Roles, names_an_answer
 from qtuning.tasks.data import SPLITS, TaskData
 from qtuning.tasks.examples import Tally, find_roles, read_examples
+from qtuning.tasks.joined import joined_labels
 from qtuning.tasks.kinds import KINDS, kind_of
 from qtuning.tasks.labels import mentions, schema_of
+from qtuning.tasks.layouts.split_column import by_split_column
 from qtuning.tasks.layouts.table import open_labelled
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions, known_encoding
 from qtuning.tasks.sheet import Sheet, Source, spell
@@ -23,7 +25,11 @@ from qtuning.tasks.splits import hold_out
 def read_task(source: Any, options: ReadOptions = DEFAULT_OPTIONS, *, seed: int = 0) -> TaskData:
     """`source` is a path, an `s3://` URL, a Hub id, a table in memory, or a mapping of splits to such tables."""
     with open_labelled(source, options) as opened:
-        return with_test_rows(opened.name, read_splits(opened, find_roles(opened.train[0], options), options), seed)
+        parts = by_split_column(opened, options)
+        data = read_splits(parts, find_roles(parts.train[0], options), options)
+    if advice := joined_labels(data, options):
+        data = replace(data, notes=(*data.notes, advice))
+    return with_test_rows(opened.name, data, seed)
 
 
 def read_splits(opened: Source, roles: Roles, options: ReadOptions) -> TaskData:

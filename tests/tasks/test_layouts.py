@@ -186,10 +186,12 @@ def test_one_split_with_several_labels_decides_for_all():
     assert (data.kind, data.train["labels"][0].as_py()) == ("multilabel", ["a"])
 
 
-def test_empty_lists_among_single_labels_are_named_as_ambiguous():
+def test_empty_lists_among_single_labels_are_refused_as_ambiguous():
     table = [{"text": text, "label": [label]} for text, label in ROWS] + [{"text": "five", "label": []}]
-    assert "--skip-bad-rows" in warnings(table)
-    assert (read_task(table).kind, rows(table, skip_bad_rows=True)) == ("multilabel", ROWS)
+    with pytest.raises(DataError, match=r"--skip-bad-rows.*--label-separator ','"):
+        read_task(table)
+    assert rows(table, skip_bad_rows=True) == ROWS
+    assert rows(table, label_separator=",")[-2:] == [("four", ["b"]), ("five", [])]
 
 
 def test_a_column_for_each_label(write):

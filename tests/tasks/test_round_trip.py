@@ -82,4 +82,4 @@ WRITERS = {
 @given(HEADERS, TABLES, st.booleans(), st.data())
 def test_a_table_reads_back_the_same(write, kind, header, table, packed, data):
     content = WRITERS[kind](data.draw, header, table)
-    assert rows(write(gzip.compress(content) if packed else content, "table.dat")) == table
+    assert rows(write(gzip.compress(content) if packed else content, "table.dat"), label_separator="") == table

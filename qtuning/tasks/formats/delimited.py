@@ -77,10 +77,10 @@ def _with_quoting(file: TextFile, start: int, dialect: dict[str, Any]) -> dict[s
     if all(map(_QUOTED.fullmatch, first.rstrip("\r\n").split("\t"))):
         return dialect
     stray = broken = 0
-    for line in (line for line in chain([first], lines) if '"' in line and '\\"' not in line):
+    for line in (line for line in chain([first], lines) if '"' in line):
         if line.count("\t") != first.count("\t"):
             broken += 1
-        else:
+        elif '\\"' not in line:
             fields = line.rstrip("\r\n").split("\t")
             stray += any(field.startswith('"') and not _QUOTED.fullmatch(field) for field in fields)
     return dialect | {"quoting": csv.QUOTE_NONE} if stray > 2 * broken else dialect

@@ -1,9 +1,11 @@
 """Cells in rows, as in CSV and Excel: where the header is, and which name each cell gets."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 
+from qtuning.errors import DataError
 from qtuning.tasks.columns import roles_named
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet
@@ -76,12 +78,32 @@ def numbered_header(width: int, options: ReadOptions) -> list[str]:
 
 
 def title_note(name: str, head: Sequence[Sequence[str]], header: int, unit: str) -> tuple[str, ...]:
+    """A note on the lines above the header. It refuses the file if they look like rows of the table."""
     if not any(map(_filled, head[:header])):
         return ()
+    if continues(head[:header], head[header + 1 :]):
+        raise DataError(
+            f"{name}: {unit} {header + 1} looks like the header, but rows of the table stand above it. "
+            "Move the header to the top, or pass --no-header if there is none."
+        )
     return (
         f"{name}: the header is on {unit} {header + 1}, and what stands above it was left out. "
         "If it has no header, pass --no-header.",
     )
+
+
+def continues(rows: Sequence[Sequence[str]], table: Sequence[Sequence[str]]) -> bool:
+    """Whether rows look like more of a table: as wide, with new values in one column and its labels in another."""
+    widths = Counter(filled for row in table if (filled := _filled(row)) > 1)
+    width = max(widths, key=widths.__getitem__, default=None)
+    ours, theirs = ([row for row in side if _filled(row) == width] for side in (rows, table))
+    if not ours or 2 * len(ours) < sum(1 for row in rows if _filled(row)):
+        return False
+    pairs = list(zip(zip(*ours, strict=False), zip(*theirs, strict=False), strict=False))
+    shares = [sum(bool(cell.strip()) and cell in known for cell in cells) / len(cells) for cells, known in pairs]
+    # A list of the labels with their meanings names each once. Rows repeat them.
+    repeats = [len(set(cells)) < len(cells) or len(cells) < 2 for cells, _ in pairs]
+    return min(shares) < 0.5 and any(share >= 0.5 and repeat for share, repeat in zip(shares, repeats, strict=True))
 
 
 def _column_names(header: Sequence[str]) -> list[str]:

@@ -124,6 +124,9 @@ def _unwrap(document: Any) -> list[Any] | None:
     """The rows inside one object, in the shapes that APIs and `DataFrame.to_json` write. None if it is a row."""
     if not isinstance(document, dict) or not document:
         return None
+    if isinstance(rasa := document.get("rasa_nlu_data"), dict):  # Its other lists are synonyms, regexes and lookups.
+        lists = (rasa.get(key) for key in ("common_examples", "intent_examples"))
+        return [example for examples in lists if isinstance(examples, list) for example in examples]
     values = list(document.values())
     columns, data = document.get("columns"), document.get("data")
     if isinstance(columns, list) and isinstance(data, list) and all(isinstance(row, list) for row in data):

@@ -9,9 +9,11 @@ from datetime import datetime, time
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
+from xml.parsers import expat
 
 import openpyxl
 from openpyxl.cell import WriteOnlyCell
+from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from qtuning.errors import DataError, InputError
@@ -19,6 +21,7 @@ from qtuning.tasks import limits
 from qtuning.tasks.formats.grid import (
     TITLE_ROWS,
     Cells,
+    continues,
     find_header,
     grid_sheet,
     likely_header,
@@ -59,6 +62,12 @@ def read_workbook(name: str, path: Path, options: ReadOptions, cleanup: ExitStac
             f"{name} has a table on each of the worksheets {', '.join(map(repr, tables))}. "
             "Keep one, hide the others, or name them train, validation and test."
         )
+    for title in (title for title in filled if title not in tables):
+        if continues(heads[title], heads[splits["train"]]):
+            raise DataError(
+                f"{name}: the worksheet {title!r} seems to hold more rows of {splits['train']!r}, with no header. "
+                "Move them there, or hide the worksheet."
+            )
     notes = tuple(f"{name}: the worksheet {title!r} was left out." for title in filled if title not in tables)
     return {
         split: _sheet(f"{name} [{title}]" if len(filled) > 1 else name, pages[title], heads[title], options, notes)
@@ -94,14 +103,49 @@ def _sheet(name: str, page: Any, head: list[list[str]], options: ReadOptions, no
         start = likely_header(head)
     width = max(map(len, head[max(start, 0) :]))
 
+    merges = _merges(name, page)
+
     def cells() -> Iterator[Cells]:
-        for number, row in islice(enumerate(_cells(name, page), 1), start + 1, None):
-            yield number, row[:width] if any(row) else []
+        body = islice(enumerate(_cells(name, page), 1), start + 1, None)
+        return _filled_down(name, ((number, row[:width]) for number, row in body), merges)
 
     if options.no_header:
         return grid_sheet(name, numbered_header(width, options), cells, "row", notes)
     header = head[start] + [""] * (width - len(head[start]))
     return grid_sheet(name, header, cells, "row", notes + title_note(name, head, start, "row"))
+
+
+def _merges(name: str, page: Any) -> dict[int, list[tuple[int, int]]]:
+    """The merged ranges by their first row, each as the index of its first column and its last row."""
+    merges: dict[int, list[tuple[int, int]]] = {}
+
+    def note(tag: str, attributes: dict[str, str]) -> None:
+        if tag.rpartition(":")[2] == "mergeCell":
+            left, top, _, bottom = range_boundaries(attributes["ref"])
+            merges.setdefault(top or 1, []).append(((left or 1) - 1, bottom or _SHEET_ROWS))
+
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = note
+    with _reading(name), page._get_source() as source:  # In read-only mode openpyxl does not list them.
+        parser.ParseFile(source)
+    return merges
+
+
+def _filled_down(
+    name: str, rows: Iterable[tuple[int, list[str]]], merges: dict[int, list[tuple[int, int]]]
+) -> Iterator[Cells]:
+    """Gives a merged cell's value to each row that it spans. Excel stores it only in the first."""
+    spanning: dict[int, tuple[str, int]] = {}
+    size = 0
+    for number, row in rows:
+        spanning = {column: span for column, span in spanning.items() if span[1] >= number}
+        if any(row):
+            for column, (value, _) in spanning.items():
+                row += [""] * (column + 1 - len(row))
+                row[column], size = value, size + len(value)
+            limits.check_size(name, size, unpacked=True)
+        spanning |= {column: (row[column], last) for column, last in merges.get(number, ()) if column < len(row)}
+        yield number, row if any(row) else []
 
 
 def _cells(name: str, page: Any) -> Iterator[list[str]]:

@@ -36,7 +36,9 @@ def read_indicators(sheet: Sheet, options: ReadOptions) -> Sheet | None:
             return Fault(f"{odd[0]!r} is neither 0 nor 1", "Correct it")
         others = {name: value for name, value in row.items() if name not in labels}
         has_any = any(spell(value).strip() for value in row.values())
-        return others | {"labels": [name for name in labels if _MARKS.get(_cell(row, name))]} if has_any else {}
+        # A row with a 0 says that no label applies. One with only blank cells may not be labelled yet.
+        marks = {name: _MARKS.get(cell) for name in labels if (cell := _cell(row, name))}
+        return others | {"labels": marks or []} if has_any else {}
 
     note = f"{sheet.name}: each of these columns was read as a label: {some_of([*map(repr, marked)])}."
     columns = [*(name for name in sheet.columns if name not in labels), "labels"]

@@ -1,15 +1,18 @@
-"""The layouts in which tools write their rows. Each turns a sheet of its own sort into plain columns."""
+"""The layouts in which tools write their rows. Each has a function that turns such a sheet into plain columns."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from qtuning.tasks.layouts.argilla import read_argilla
 from qtuning.tasks.layouts.chat import read_chat
 from qtuning.tasks.layouts.indicators import read_indicators
 from qtuning.tasks.layouts.label_lists import with_label_lists
 from qtuning.tasks.layouts.label_studio import read_label_studio
 from qtuning.tasks.layouts.prodigy import read_prodigy
+from qtuning.tasks.layouts.repeated_columns import read_repeated_columns
+from qtuning.tasks.layouts.survey import without_survey_headers
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Sheet, Source
 from qtuning.tasks.sources.locations import open_source
@@ -17,17 +20,20 @@ from qtuning.tasks.sources.locations import open_source
 LAYOUTS: tuple[Callable[[Sheet, ReadOptions], Sheet | None], ...] = (
     read_label_studio,
     read_prodigy,
+    read_argilla,
     read_chat,
+    read_repeated_columns,
     read_indicators,
 )
-"""Each gives None for a sheet that is not in its layout."""
+"""Each function returns None for a sheet that is not in its layout."""
 
 
 @contextmanager
 def open_labelled(source: Any, options: ReadOptions) -> Iterator[Source]:
-    """For rows to learn from or to score on. Rows to answer keep their own columns and places."""
+    """Opens rows to learn from or to score on, with their layout turned into plain columns."""
 
     def plain(sheet: Sheet) -> Sheet:
+        sheet = without_survey_headers(sheet)
         return next(filter(None, (layout(sheet, options) for layout in LAYOUTS)), sheet)
 
     with open_source(source, options) as opened:
