@@ -10,7 +10,6 @@ from tests.tasks.tables import BODY, CSV, refusal, rows
 
 CAPITALS = "ЛАМПА МИГАЕТ"
 GERMAN = "Ich möchte die Gebühr für das Gerät zurück, können Sie das prüfen und die Bestellung ändern"
-MORE_GERMAN = "Es müssen größere Teile gelöscht werden, während der Schlüssel ungültig ist. Das wäre natürlich möglich"
 
 
 def table(*texts):
@@ -26,8 +25,6 @@ def last_text(path, options):
     [
         ("cp1252", "I paid £5 for the card and it is still not here"),
         ("cp1252", GERMAN),
-        ("mac_roman", f"{GERMAN}. {MORE_GERMAN}"),
-        ("cp850", f"{GERMAN}. {MORE_GERMAN}"),
         ("cp1254", "Siparişim hâlâ gelmedi, ücretin iadesini istiyorum ve çok üzgünüm"),
         ("cp1253", "Δέμα δεν έφτασε ποτέ και θέλω τα χρήματά μου"),
         ("gbk", "包裹一直没有送到我想要申请退款"),
@@ -38,6 +35,13 @@ def last_text(path, options):
 )
 def test_letters_that_come_late_in_a_file_decide_its_encoding(write, encoding, text):
     assert rows(write((CSV + BODY * 300 + f'"{text}",billing\n').encode(encoding)))[-1][0] == text
+
+
+@pytest.mark.parametrize("encoding", ["mac_roman", "cp850"])
+def test_one_line_in_a_rare_encoding_is_refused_with_its_likely_readings(write, encoding):
+    path = write(table(GERMAN).encode(encoding))
+    assert GERMAN[:30] in refusal(path) and "--encoding" in refusal(path)
+    assert rows(path, encoding=encoding)[-1][0] == GERMAN
 
 
 def test_the_whole_file_is_searched_for_such_letters(write, monkeypatch):
