@@ -26,6 +26,8 @@ class Status(Record):
     held_reasons: dict[str, str]
     tags: dict[str, int]
     retired: list[str] = []
+    releases: dict[str, dict[str, int]] = {}
+    """By tag, the tasks that were released alone, each with the revision that it has in place of the tag's."""
 
 
 class Added(Record):
@@ -118,6 +120,8 @@ class LogEntry(Record):
     flow_run: str | None
     hash: str
     tags: list[str]
+    releases: dict[str, list[str]] = {}
+    """By tag, the tasks that were released alone at this revision."""
     scores: dict[str, LoggedScore] | None = None
     """One row of the score matrix, where asked for."""
     average: float | None = None
@@ -158,6 +162,8 @@ class Shown(LogEntry):
     queue: QueueStatus
     steps: list[Provenance]
     """Those that this revision published, or the one that answers for the task that was asked about."""
+    task_revisions: dict[str, int] = {}
+    """Under a tag, the tasks that come from other revisions. `steps` are then those of the tasks that differ."""
 
 
 class Movement(Record):
@@ -231,6 +237,12 @@ class Change(Record):
     scores: dict[str, tuple[float, float]] = {}
     """Of those that were learned again, before and after, once the change is published."""
     held: list[str] = []
+    relearned_by_tag: dict[str, list[str]] = {}
+    """By tag, the tasks whose tagged version an erasure learns again."""
+    removed_by_tag: dict[str, list[str]] = {}
+    """By tag, the tasks that an erasure leaves too little of."""
+    releases: dict[str, dict[str, tuple[int, int]]] = {}
+    """By tag and task, the releases that a rollback undoes: the task's revision before, and after."""
     rows: int = 0
     """That an erasure deletes. A row counts once for a task, however many versions hold it."""
     rows_by_task: dict[str, int] = {}
@@ -267,6 +279,7 @@ class Verification(Record):
     """Files that are gone on purpose, and are no damage."""
     repaired: list[str] = []
     replays: list[Replay] = []
+    warnings: tuple[str, ...] = ()
 
 
 class Reported(Record):

@@ -19,6 +19,7 @@ from qtuning.operations.audit.inspection import Inspection
 from qtuning.operations.audit.repair import repair
 from qtuning.operations.configuration import configure
 from qtuning.operations.ingest.job import Progress
+from qtuning.operations.tagging import plan_tag
 from qtuning.operations.undo.forget import Forget
 from qtuning.operations.undo.plans import Confirm, Plan, carry_out
 from qtuning.operations.undo.retire import plan_retire
@@ -225,13 +226,13 @@ class Stream:
         """
         from qtuning.operations.audit.evaluation import evaluate
 
-        return evaluate(self._workspace, self._workspace.at(at), task, rows, options, transfer, progress)
+        return evaluate(self._workspace, self._workspace.at(at).for_task(task), task, rows, options, transfer, progress)
 
     def export(self, task: str, folder: Location, *, at: Rev | None = None, format: str = "qtuning") -> Exported:
         """Writes the task to a new folder, which `qtuning.Export` loads; with `format="onnx"`, ONNX Runtime does."""
         from qtuning.exports.folder import export
 
-        return export(self._workspace, self._workspace.at(at), task, Path(folder).expanduser(), format)
+        return export(self._workspace, self._workspace.at(at).for_task(task), task, Path(folder).expanduser(), format)
 
     def report(self, path: Location = "report.html") -> Reported:
         """Writes one HTML file that needs no network."""
@@ -262,8 +263,13 @@ class Stream:
 
         return diff(self._workspace, self._workspace.at(before), self._workspace.at(after))
 
-    def tag(self, name: str, revision: Rev | None = None, *, reason: str | None = None) -> Change:
-        return history.tag(self._workspace, name, self._workspace.at(revision).number, reason)
+    def tag(
+        self, name: str, revision: Rev | None = None, *, task: str | None = None, reason: str | None = None
+    ) -> Change:
+        """Sets or moves a tag. With `task`, it moves for that task alone, and the others stay where they are."""
+        head = self._workspace.head()
+        source = head.tag_of(head.number if revision is None else revision)
+        return self._change(partial(plan_tag, name, source, task), None, reason)
 
     def verify(
         self, *, expect: str | None = None, repair_from: Location | None = None, replay: Rev | None = None

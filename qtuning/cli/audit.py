@@ -26,6 +26,7 @@ from qtuning.cli.terminal import (
 from qtuning.errors import InputError
 from qtuning.operations.audit.inspection import STILL_THERE
 from qtuning.operations.breakdown import unpredicted_warning
+from qtuning.operations.tagging import spelled_tag
 from qtuning.results import LogEntry, Provenance, QueueStatus
 from qtuning.workspace.workspace import Workspace
 
@@ -45,7 +46,7 @@ def status(context: typer.Context, as_json: Json = False) -> None:
         *[("retired", ", ".join(now.retired))] * bool(now.retired),
         ("pending", ", ".join(now.pending) or "none"),
         *(("held", f"{task}: {reason}") for task, reason in now.held_reasons.items()),
-        *(("tag", f"{name}: revision {revision}") for name, revision in now.tags.items()),
+        *(("tag", f"{name}: {spelled_tag(at, now.releases.get(name, {}))}") for name, at in now.tags.items()),
     ]
     print_fields(rows)
 
@@ -84,6 +85,7 @@ def show(
         ("by", f"{shown.actor} at {shown.time:%Y-%m-%d %H:%M:%S} UTC"),
         ("queue", _queue(shown.queue)),
         ("tasks", f"{len(shown.scores or ())}, average {figure(shown.average)}"),
+        *(("released", f"{name} at revision {number}") for name, number in shown.task_revisions.items()),
     ]
     print_fields([*rows, *(row for step in shown.steps for row in _provenance(step))])
     if len(shown.steps) == 1:
@@ -107,7 +109,8 @@ def diff(context: typer.Context, before: Rev, after: RevOrHead = None, as_json: 
     for name, moved in (("queue", found.queue), ("prefix", found.prefix)):
         distance = f"moved by {moved.distance:.1%}" if moved.distance else "the same"
         rows.append((name, *(f"{count} rows" for count in moved.rows), distance))
-    print_table(("", *(f"revision {number}" for number in found.revisions), ""), rows)
+    sides = zip((before, after or ""), found.revisions, strict=True)
+    print_table(("", *(f"revision {at}" if name in ("", str(at)) else name for name, at in sides), ""), rows)
     for name, same in found.compared.items():
         for what, changed in (("fixed", same.fixed), ("broken", same.broken)):
             if changed:
@@ -121,11 +124,13 @@ def tag(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="Never a number. A tag that exists moves.")],
     revision: RevOrHead = None,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Move the tag for this task alone.")] = None,
     reason: Reason = None,
     as_json: Json = False,
 ) -> None:
-    """Name a revision."""
-    change = open_stream(context).tag(name, revision, reason=reason)
+    """Name a revision, or release one task under a name."""
+    change = open_stream(context).tag(name, revision, task=task, reason=reason)
+    warn(change.warnings)
     end_if_json(as_json, change)
     say(f"Revision {change.revision}: {change.summary}." if change.revision else f"Already {change.summary}.")
 
@@ -139,6 +144,7 @@ def verify(
 ) -> None:
     """Check the chain and every object. Exits with 1 on damage."""
     result = open_stream(context).verify(expect=expect, repair_from=repair_from, replay=replay)
+    warn(result.warnings)
     end_if_json(as_json, result, 0 if result.ok else 1)
     for key in result.repaired:
         say(f"Restored {key}.")
@@ -183,7 +189,8 @@ def _moment(text: str | None, time_of_day: time) -> datetime | None:
 
 
 def _what(entry: LogEntry) -> str:
-    return entry.summary + (f" ({entry.reason})" if entry.reason else "") + "".join(f" [{t}]" for t in entry.tags)
+    tags = [*entry.tags, *(f"{name} for {', '.join(tasks)}" for name, tasks in entry.releases.items())]
+    return entry.summary + (f" ({entry.reason})" if entry.reason else "") + "".join(f" [{tag}]" for tag in tags)
 
 
 def _queue(queue: QueueStatus) -> str:

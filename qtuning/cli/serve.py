@@ -25,6 +25,9 @@ def serve(
     max_waiting: Annotated[int, typer.Option(min=1, help="Waiting rows at which requests get 429.")] = 2048,
     max_waiting_tokens: Annotated[int, typer.Option(min=1, help="The same, in their tokens.")] = 131072,
     allow_anonymous: Annotated[bool, typer.Option("--allow-anonymous", help="Ask no one for a token.")] = False,
+    any_revision: Annotated[
+        bool, typer.Option("--any-revision", help="Let clients name undone and later revisions, and retired tasks.")
+    ] = False,
 ) -> None:
     """Answer every task over HTTP from one copy of the model, and follow the stream as it changes."""
     from qtuning.serving.server import listen, make_server, url_of
@@ -39,13 +42,13 @@ def serve(
 
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         log.setLevel(logging.INFO)
-        follower = Follower(workspace, at, max_prompts)
+        follower = Follower(workspace, at, max_prompts, any_revision)
         server = make_server(make_app(Service(follower, max_waiting, max_waiting_tokens), access))
         gc.freeze()  # Else each full collection walks all of torch and transformers, and every request waits.
         # uvicorn finishes the requests under way, and then raises the signal again.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         log.info("Answering with %s.", follower.engine.name)
-        say(f"Serving revision {follower.served.current.number} at {url_of(listener)}")
+        say(f"Serving {follower.served.current} at {url_of(listener)}")
         server.run([listener])
 
 

@@ -157,6 +157,12 @@ def _describe(change: Change, heading: str, write: Callable[[str], None]) -> Non
         "stop answering": change.removed,
         "answer as they did": change.restored,
         "learned again": [] if change.scores else change.relearned,
+        **{f"learned again for the tag {name}": tasks for name, tasks in change.relearned_by_tag.items()},
+        **{f"stop answering under the tag {name}": tasks for name, tasks in change.removed_by_tag.items()},
+        **{
+            f"the tag {name} goes back": [f"{task} from revision {old} to {new}" for task, (old, new) in moves.items()]
+            for name, moves in change.releases.items()
+        },
         "held until retry or discard": change.held,
         "settings": [f"{key} from {spelled(old)} to {spelled(new)}" for key, (old, new) in change.settings.items()],
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from qtuning.operations.audit import history
 from qtuning.operations.audit.history import queue_status
 from qtuning.operations.scores import average, backward_transfer, forward_transfer, logged_scores
+from qtuning.operations.tagging import spelled_tag
 from qtuning.records import Eviction
 from qtuning.report.standing import LiveTask, live_tasks
 from qtuning.results import LogEntry, LoggedScore, QueueStatus, Status
@@ -114,7 +115,11 @@ def _effects(store: Store, number: int) -> str:
         "Brought back": [one for one in changed if one.revision != number],
         "Learned again": [one for one in changed if one.revision == number],
     }
-    return " ".join(f"{verb} {_listed(versions)}." for verb, versions in groups.items() if versions)
+    groups["Learned again for tags"] = [one for one in after.relearned.values() if one.revision == number]
+    effects = [f"{verb} {_listed(versions)}." for verb, versions in groups.items() if versions]
+    moved = {name: tag for name, tag in after.tags.items() if before.tags.get(name) != tag}
+    effects += [f"Put the tag {name} back to {spelled_tag(tag.revision, tag.tasks)}." for name, tag in moved.items()]
+    return " ".join(effects)
 
 
 def _listed(versions: list[Learned]) -> str:

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from qtuning.atomic import write_whole
 from qtuning.errors import InputError
 from qtuning.operations.breakdown import with_matrix
+from qtuning.operations.tagging import spelled_tag
 from qtuning.report import charts
 from qtuning.report.facts import Facts, gather
 from qtuning.results import Reported
@@ -36,6 +37,7 @@ def render(facts: Facts) -> str:
         facts=facts,
         draw=charts,
         with_matrix=with_matrix,
+        spelled_tag=spelled_tag,
         axis=charts.Axis(columns[0].entry.revision, columns[-1].entry.revision),
         names=facts.charted,
         lowest=charts.lowest_shown(logged.score for column in columns for logged in column.scores.values()),

@@ -24,7 +24,8 @@ from qtuning.serving.service import BusyError, Service
 
 _REFUSALS = {
     401: "The bearer token is missing or wrong.",
-    404: "No such task at that revision, or no such revision.",
+    403: "The server has no token, and the request is not addressed to localhost.",
+    404: "No such task at that revision, or no such revision, or one that clients may not name.",
     413: f"The body has more than {BODY_BYTES} bytes or {BODY_ITEMS} items.",
     422: "The body is not as described, or a text_pair does not fit its task.",
     429: "The waiting line is full.",
@@ -37,6 +38,8 @@ _PREDICT: dict[str, Any] = {
         "requestBody": {"required": True, "content": {"application/json": {"schema": Question.whole_schema()}}}
     },
 }
+_EITHER = {"revision": "Give a revision number or a tag", "id": "Give an integer, or a string of up to 200 characters"}
+"""For the fields that take one of two types. Pydantic's first message names only one."""
 _PAGE_POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
@@ -61,7 +64,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
 
     @app.post("/v1/predict", dependencies=guarded, **_PREDICT)
     async def predict(request: Request) -> Response:
-        """Answers the items in order, all from one revision."""
+        """Answers the items in order. A change to the stream reaches all of a request's items or none."""
         started, status = time.perf_counter(), 500
         try:
             response = JSONResponse(await _while_wanted(request, _answer(service, await _read_question(request))))
@@ -81,11 +84,17 @@ def make_app(service: Service, access: Access) -> FastAPI:
     async def tasks() -> Tasks:
         """The tasks that answer, in the order of their arrival."""
         served = follower.served
-        return Tasks(revision=served.current.number, tasks=list(served.tasks.values()))
+        return Tasks(
+            revision=served.current.number, tasks=list(served.tasks.values()), releases=served.current.revision.releases
+        )
 
     @app.get("/healthz")
-    async def health() -> Health:
+    async def health(request: Request, bearer: Bearer) -> Health:
         """Always 200: a restart would not bring a store back, and would lose what still answers."""
+        try:
+            await admit(request, bearer)
+        except HTTPException:
+            return follower.health().model_copy(update={"stopped": None})
         return follower.health()
 
     @app.get("/readyz", responses={503: {"model": Readiness}})
@@ -132,9 +141,10 @@ async def _read_question(request: Request) -> Question:
         first = error.errors()[0]
         if first["type"] == "too_long":
             raise too_large from error
-        if first["loc"][:1] == ("revision",):
-            raise HTTPException(422, "revision: Give a revision number or a tag.") from error
-        raise HTTPException(422, f"{'.'.join(map(str, first['loc']))[:200] or 'body'}: {first['msg']}.") from error
+        place, message = first["loc"], first["msg"]
+        if len(place) > 1 and place[-2] in _EITHER:
+            place, message = place[:-1], _EITHER[str(place[-2])]
+        raise HTTPException(422, f"{'.'.join(map(str, place))[:200] or 'body'}: {message}.") from error
 
 
 async def _while_wanted(request: Request, work: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:

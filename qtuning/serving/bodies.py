@@ -8,17 +8,23 @@ from qtuning.records import Record, TaskKind
 
 BODY_BYTES = 2**20
 BODY_ITEMS = 1024
+BODY_REVISIONS = 16
+
+Rev = Annotated[StrictInt, Field(ge=0, lt=2**63)] | Annotated[StrictStr, Field(max_length=200)]
+Id = StrictInt | Annotated[StrictStr, Field(max_length=200)]
 
 
 class Item(Record):
     task: str = Field(max_length=200)
     text: str
     text_pair: str | None = None
+    id: Id | None = Field(None, description="Your own name for the item. Its result has it too.")
+    revision: Rev | None = Field(None, description="For this item, in place of the request's.")
 
 
 class Question(Record):
     items: list[Item] = Field(min_length=1, max_length=BODY_ITEMS, fail_fast=True)
-    revision: Annotated[StrictInt, Field(ge=0, lt=2**63)] | Annotated[StrictStr, Field(max_length=200)] | None = Field(
+    revision: Rev | None = Field(
         None, description="A revision number or a tag. Left out, it is the revision that the server follows."
     )
 
@@ -30,19 +36,26 @@ class Question(Record):
         return schema | {"examples": [{"items": [{"task": "card_issues", "text": "I lost my card"}]}]}
 
 
-class Labelled(Record):
+class Result(Record):
+    id: int | str | None = Field(None, description="The item's. Left out if it has none.")
+    revision: int | None = Field(
+        None, description="The revision that answered. Left out if it is the reply's, and the item named none."
+    )
+
+
+class Labelled(Result):
     label: str
     probabilities: dict[str, float]
     unsure: bool | None = Field(description="Whether the text is unlike the task's rows; null if it cannot tell.")
 
 
-class Tagged(Record):
+class Tagged(Result):
     labels: list[str]
     probabilities: dict[str, float] = Field(description="Each on its own: they do not add up to 1.")
     unsure: bool | None
 
 
-class Written(Record):
+class Written(Result):
     output: str
 
 
@@ -67,6 +80,7 @@ class ServedTask(Record):
 class Tasks(Record):
     revision: int
     tasks: list[ServedTask]
+    releases: dict[str, int] = Field({}, description="The tasks that the followed tag has at another revision.")
 
 
 class Health(Record):
@@ -74,6 +88,9 @@ class Health(Record):
     store: Literal["ok", "unavailable", "damaged"]
     revision: int
     seconds_since_check: float = Field(description="Since the store last said which revision to serve.")
+    stopped: list[str] | None = Field(
+        None, description="The tasks that an erasure has stopped. Null for a client that may not list the tasks."
+    )
 
 
 class Readiness(Record):

@@ -3,17 +3,20 @@
 import logging
 import threading
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 from cachetools import LRUCache
 
-from qtuning.errors import DamagedStoreError, NotFoundError, QTuningError
+from qtuning.errors import DamagedStoreError, ErasedError, NotFoundError, QTuningError, StoreUnavailableError
 from qtuning.inference.engine import answering_engine
 from qtuning.inference.responder import Responder
+from qtuning.operations.tagging import spelled_tag
 from qtuning.prompts.header import Header
 from qtuning.serving.bodies import Health, ServedTask
+from qtuning.serving.rules import Rules
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Learned, Step
@@ -28,16 +31,25 @@ log = logging.getLogger("qtuning.serve")
 
 
 class Loaded:
-    """A revision that needs the store no more to say which snapshot answers, or why none does."""
+    """A revision with all that a request looks up already read, so that it answers while the store is away."""
 
     def __init__(self, revision: Revision) -> None:
         self.revision = revision
         self.number = revision.number
         self.tasks = {task.task: task for task in revision.live if task.snapshot.key not in revision.objects.erased}
-        self.read = len(revision.held), len(revision.tags)  # Now, since a request may look there.
+        self.read = len(revision.held), len(revision.tags), len(revision.retired)
 
-    def snapshot(self, task: str) -> Ref:
-        return self.revision.objects.current((self.tasks.get(task) or self.revision.task(task)).snapshot)
+    def __str__(self) -> str:
+        return spelled_tag(self.number, self.revision.releases)
+
+    def number_for(self, task: str) -> int:
+        return self.revision.releases.get(task, self.number)
+
+    def version(self, task: str) -> Learned:
+        """Raises if the task does not answer here, or if its snapshot has been erased."""
+        version = self.tasks.get(task) or self.revision.task(task)
+        self.revision.objects.current(version.snapshot)
+        return version
 
 
 @dataclass(frozen=True)
@@ -48,17 +60,28 @@ class Served:
     tasks: dict[Learned, ServedTask]
     """The current tasks, less any whose objects are damaged."""
 
+    @cached_property
+    def stopped(self) -> list[str]:
+        """The tasks that would answer here, had an erasure not taken their rows."""
+        revision = self.current.revision
+        erased = [task.task for task in revision.live if task.task not in self.current.tasks]
+        unasked = [name for name, retired in revision.retired.items() if retired.unasked]
+        return erased + unasked if self.current is self.head else erased
+
     @property
     def whole(self) -> bool:
         return len(self.tasks) == len(self.current.tasks)
 
 
 class Follower:
-    def __init__(self, workspace: Workspace, at: str | None, capacity: int) -> None:
+    def __init__(self, workspace: Workspace, at: str | None, capacity: int, any_revision: bool = False) -> None:
         self.workspace = workspace
         self.at = at
-        self._past: LRUCache[int, Loaded] = LRUCache(KEPT_REVISIONS)
+        self.rules = None if any_revision else Rules(workspace.store)
+        self.after_switch: Callable[[], None] = lambda: None
+        self._past: LRUCache[object, Loaded] = LRUCache(KEPT_REVISIONS)
         self._lock = threading.Lock()
+        self._polling = threading.RLock()
         self._reported: set[str] = set()
         self._failure: Literal["unavailable", "damaged"] | None = None
         head = Loaded(workspace.head())
@@ -74,36 +97,59 @@ class Follower:
 
     def poll(self) -> None:
         """Whatever goes wrong, the last good revision goes on answering."""
-        try:
-            self._advance()
-        except Exception as error:
-            self._failure = "damaged" if isinstance(error, DamagedStoreError) else "unavailable"
-            self._report(f"Staying at revision {self.served.current.number}. {error}", error)
-        else:
-            if self._failure:
-                log.info("The store answers again.")
-                self._reported.clear()
-            self._failure, self._checked = None, time.monotonic()
+        with self._polling:
+            try:
+                self._advance()
+            except Exception as error:
+                self._failure = "damaged" if isinstance(error, DamagedStoreError) else "unavailable"
+                self._report(f"Staying at {self.served.current}. {error}", error)
+            else:
+                if self._failure:
+                    log.info("The store answers again.")
+                    self._reported.clear()
+                self._failure, self._checked = None, time.monotonic()
+
+    def is_behind_an_erasure(self, head: Loaded) -> bool:
+        return any(one.revision > head.number for one in self.workspace.store.objects.erased.values())
+
+    def catch_up(self, served: Served) -> None:
+        """Returns once a later revision has taken the place of `served`."""
+        with self._polling:
+            if self.served is served:
+                self.poll()
+            if self.served is served:
+                raise StoreUnavailableError("A version was erased, and the store did not give the one that follows it.")
 
     def health(self) -> Health:
         served, silence = self.served, time.monotonic() - self._checked
         store = self._failure or ("unavailable" if silence > SILENT_SECONDS else "ok" if served.whole else "damaged")
         return Health(
-            status="ok" if store == "ok" else "degraded",
+            status="ok" if store == "ok" and not served.stopped else "degraded",
             store=store,
             revision=served.current.number,
             seconds_since_check=round(silence, 1),
+            stopped=served.stopped,
         )
 
-    def revision(self, name: int | str) -> Loaded:
-        """By number or by tag; it may wait for the store. One too new to have been seen is looked for at once."""
+    def named(self, served: Served, name: str, tasks: Iterable[str]) -> Loaded:
+        """The revision or tag that a client names for these tasks, if the rules allow it. It may wait for the store."""
+        head, current = served.head, served.current
         try:
-            return self._resolve(self.served.head, name)
-        except NotFoundError:
-            return self._resolve(Loaded(self.workspace.head()), name)
+            found = self._resolve(head, name)
+        except NotFoundError:  # It may be too new to have been polled.
+            head = Loaded(self.workspace.head())
+            found, current = self._resolve(head, name), self._resolve(head, self.at)
+        if self.rules:
+            for task in tasks:
+                self.rules.require_allowed(head.revision, current.revision, name, found.revision, task)
+        return found
 
     def answerer(self, snapshot: Ref) -> Responder:
-        return self.engine.load(snapshot.sha256, partial(self.workspace.store.objects.get, snapshot))
+        objects = self.workspace.store.objects
+        answerer = self.engine.load(snapshot.sha256, partial(objects.get, snapshot))
+        if snapshot.key in objects.erased:  # It was erased while it loaded, and must not stay in memory.
+            self.engine.clear()
+        return answerer
 
     def _advance(self) -> None:
         old, latest = self.served, self.workspace.head()
@@ -119,19 +165,28 @@ class Follower:
             old = replace(old, tasks={})
         head = Loaded(latest)
         current = self._resolve(head, self.at)
-        self.served = Served(head, current, self._make_ready(current, old.tasks))
-        if current.number != old.current.number:
-            log.info("Serving revision %d.", current.number)
+        try:
+            self.served = Served(head, current, self._make_ready(current, old.tasks))
+        except ErasedError:
+            if not self.is_behind_an_erasure(head):
+                raise
+            self._advance()  # Another erasure has landed since the head was read.
+            return
+        self.after_switch()
+        if str(current) != str(old.current):
+            log.info("Serving %s.", current)
+        if (stopped := self.served.stopped) and stopped != old.stopped:
+            log.warning("An erasure has stopped %s.", ", ".join(stopped))
 
-    def _resolve(self, head: Loaded, name: int | str | None) -> Loaded:
+    def _resolve(self, head: Loaded, name: str | None) -> Loaded:
         if name is None:
             return head
-        number = head.revision.number_of(name)
+        key = (name, head.revision.tag_of(name).model_dump_json(), head.revision.state.erased)
         with self._lock:
-            found = head if number == head.number else self._past.get(number)
-        found = found or Loaded(self.workspace.store.revision(number))
+            found = self._past.get(key)
+        found = found or Loaded(self.workspace.store.at(head.revision, name))
         with self._lock:
-            self._past[number] = found
+            self._past[key] = found
         return found
 
     def _make_ready(self, revision: Loaded, known: dict[Learned, ServedTask]) -> dict[Learned, ServedTask]:

@@ -7,6 +7,7 @@ from qtuning.errors import NotFoundError
 from qtuning.store.ledger import Ledger
 from qtuning.store.objects import Erased, Objects, Ref
 from qtuning.store.schema import Check, Entry, Latest, Learned, Retired, State, Step, Tag, Waiting
+from qtuning.store.series import Series
 
 
 class Revision:
@@ -25,10 +26,20 @@ class Revision:
         self.discarded = Ledger(objects, state.discarded, Waiting)
         self.tags = Ledger(objects, state.tags, Tag)
         self.relearned = Ledger(objects, state.relearned, Learned)
+        self.tag: str | None = None
+        """The name of the tag that this stands for, if it mixes revisions."""
         self.releases: dict[str, int] = {}
         """Under a tag, the tasks that come from another revision, with its number."""
         self.replaced: list[str] = []
         """Under a tag, the tasks that do not answer from this revision's own version."""
+
+    @property
+    def name(self) -> str:
+        return f"the tag {self.tag}" if self.tag else f"revision {self.number}"
+
+    def earlier(self, number: int) -> "Revision":
+        """Another revision of the same stream."""
+        return Revision(self.objects, Series(self.objects.backend, "log", Entry, self.objects).get(number))
 
     @cached_property
     def live(self) -> list[Learned]:
@@ -48,7 +59,7 @@ class Revision:
         return [learned for learned in self.learned.values() if learned.task == name]
 
     def is_erased(self, version: Learned) -> Erased | None:
-        """Whether any of its rows are gone, or its snapshot."""
+        """The erasure that took any of the version's rows or its snapshot, if there was one."""
         return erasure_of(self.objects, self.objects.load(version.step, Step)) if self.objects.erased else None
 
     def no_task(self, name: str) -> NotFoundError:

@@ -1,6 +1,7 @@
 """A stream's log, inbox and objects."""
 
 import json
+import threading
 from itertools import chain
 from pathlib import Path
 
@@ -25,6 +26,7 @@ class Store:
         self.erasures: Chunks = ()
         """The ledger that `objects.erased` was read from."""
         self._noted = -1
+        self._noting = threading.Lock()
         self.objects.look_for_erasures = lambda: self.note_erasures(self.last_entry(self._noted))
 
     def last_entry(self, known: int = -1) -> Entry:
@@ -41,15 +43,16 @@ class Store:
         tag = head.tag_of(revision)
         if str(revision) not in head.tags:
             return self.revision(tag.revision)
-        return resolve_tag(self.revision, head, str(revision), tag)
+        return resolve_tag(head, str(revision), tag)
 
     def note_erasures(self, head: Entry) -> State:
         """Tells `objects` what is erased as of this head, and returns the head's state."""
         state = parse(State, json.loads(self.objects.stored(head.state)), head.state.key)
-        if head.number > self._noted and state.erased != self.erasures:
-            layers = (json.loads(self.objects.stored(chunk.object)).items() for chunk in state.erased)
-            self.objects.erased = {key: parse(Erased, fields, "An erasure") for key, fields in chain(*layers)}
-            self.objects.parsed.cache_clear()
-            self.erasures = state.erased
-        self._noted = max(self._noted, head.number)
+        with self._noting:  # A server's threads may each come with another head.
+            if head.number > self._noted and state.erased != self.erasures:
+                layers = (json.loads(self.objects.stored(chunk.object)).items() for chunk in state.erased)
+                self.objects.erased = {key: parse(Erased, fields, "An erasure") for key, fields in chain(*layers)}
+                self.objects.parsed.cache_clear()
+                self.erasures = state.erased
+            self._noted = max(self._noted, head.number)
         return state

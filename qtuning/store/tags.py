@@ -1,12 +1,10 @@
 """What answers under a tag, whose tasks may come from different revisions."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from qtuning.errors import NotFoundError
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Check, Learned, Tag
-
-Read = Callable[[int], Revision]
 
 
 class MixedRevision(Revision):
@@ -19,7 +17,7 @@ class MixedRevision(Revision):
         self, name: str, base: Revision, sources: Mapping[str, Revision], relearned: Mapping[str, Learned]
     ) -> None:
         super().__init__(base.objects, base.entry, base.state)
-        self.name, self._sources, self._relearned = name, sources, relearned
+        self.tag, self._sources, self._relearned = name, sources, relearned
         self.releases = {task: source.number for task, source in sources.items()}
         self.replaced = sorted({*sources, *relearned})
         learned: dict[str, Learned | None] = {key: None for key, one in base.learned.items() if one.task in sources}
@@ -35,17 +33,17 @@ class MixedRevision(Revision):
         if task not in self._sources or task not in self.tasks:
             return self
         relearned = {name: one for name, one in self._relearned.items() if name == task}
-        return MixedRevision(self.name, self._sources[task], {}, relearned)
+        return MixedRevision(str(self.tag), self._sources[task], {}, relearned)
 
     def no_task(self, name: str) -> NotFoundError:
-        release = f"qtuning tag {self.name} --task {name}"
-        return NotFoundError(f"There is no task {name!r} under the tag {self.name}. `{release}` releases it there.")
+        release = f"qtuning tag {self.tag} --task {name}"
+        return NotFoundError(f"There is no task {name!r} under {self.name}. `{release}` releases it there.")
 
 
-def resolve_tag(read: Read, head: Revision, name: str, tag: Tag) -> Revision:
+def resolve_tag(head: Revision, name: str, tag: Tag) -> Revision:
     """Returns the plain revision if the tag replaces none of its tasks."""
-    base = read(tag.revision)
-    revisions = {number: read(number) for number in {*tag.tasks.values()}}
+    base = head.earlier(tag.revision)
+    revisions = {number: head.earlier(number) for number in {*tag.tasks.values()}}
     sources = {task: revisions[number] for task, number in tag.tasks.items()}
     relearned = {}
     for task in {*base.tasks, *sources} if head.relearned else ():

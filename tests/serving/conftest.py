@@ -59,11 +59,23 @@ class Running:
 @pytest.fixture
 def serve(stream, tmp_path, monkeypatch):
     """Starts a real server on loopback, in a workspace of its own. It polls when told to, unless given `poll`."""
+    folders = (tmp_path / name for name in ("server", "second", "third"))
 
-    def start(*, at=None, access=None, max_prompts=8, max_waiting=2048, max_tokens=10**6, poll=3600, store=None):
+    def start(
+        *,
+        at=None,
+        access=None,
+        max_prompts=8,
+        max_waiting=2048,
+        max_tokens=10**6,
+        poll=3600,
+        store=None,
+        any_revision=False,
+    ):
         monkeypatch.setattr(follower_module, "POLL_SECONDS", poll)
-        Stream.clone(store or stream.status().store, tmp_path / "server")
-        service = Service(Follower(Workspace.open(tmp_path / "server"), at, max_prompts), max_waiting, max_tokens)
+        folder = next(folders)
+        Stream.clone(store or stream.status().store, folder)
+        service = Service(Follower(Workspace.open(folder), at, max_prompts, any_revision), max_waiting, max_tokens)
         server = make_server(make_app(service, access or Access()))
         listener = cleanup.enter_context(listen("127.0.0.1", 0))
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -201,7 +201,7 @@ def test_tasks_metrics_and_the_openapi_document(serve, stream):
     assert "unknown" not in scraped
     operation = server.http.get("/openapi.json").json()["paths"]["/v1/predict"]["post"]
     schema = operation["requestBody"]["content"]["application/json"]["schema"]
-    assert list(schema["properties"]["items"]["items"]["properties"]) == ["task", "text", "text_pair"]
+    assert list(schema["properties"]["items"]["items"]["properties"]) == ["task", "text", "text_pair", "id", "revision"]
     assert {"200", "404", "413", "422", "429"} <= set(operation["responses"])
     assert "openapi.json" in server.http.get("/docs").text
 

@@ -27,7 +27,6 @@ def test_a_task_that_is_rolled_back_under_its_name_answers_from_its_old_prompt(s
     assert answer_of(stream, "a", 5)["results"] != answer_of(stream, "a", 4)["results"]
     gone = server.predict(("b", TEXT))
     assert (gone.status_code, "It is held" in gone.text) == (404, True)
-    assert server.predict(("b", TEXT), revision=2).json() == answer_of(stream, "b", 2)
     assert [task["name"] for task in server.http.get("/v1/tasks").json()["tasks"]] == ["a"]
 
 
@@ -75,7 +74,7 @@ def test_moving_the_followed_tag_is_a_release(serve, stream):
 
 
 def test_a_pinned_revision_stays_and_a_request_may_name_one_that_is_not_yet_polled(serve, stream):
-    server = serve(at="2")
+    server = serve(at="2", any_revision=True)
     stream.rollback(1)
     stream.tag("fresh", 3)
     assert server.predict(("a", TEXT), revision="fresh").json() == answer_of(stream, "a", 3)
@@ -141,7 +140,7 @@ def test_it_writes_nothing_to_the_store_and_does_without_a_cache_on_disk(serve, 
     stream.tag("production", 2)
     for method in ("create", "replace"):
         monkeypatch.delattr(Folder, method)
-    server = serve(at="production")
+    server = serve(at="production", any_revision=True)
     shutil.rmtree(private := tmp_path / "server" / ".qtuning")
     private.write_text("Nothing can be written below a file.")
     server.poll()

@@ -1,16 +1,13 @@
-"""Where a stream stands and has stood, and the names of its revisions."""
+"""Where a stream stands and has stood."""
 
-import re
 from datetime import UTC, datetime
 from typing import Any
 
-from qtuning.errors import InputError
 from qtuning.lineage.view import step_id
 from qtuning.operations.breakdown import breakdown, with_matrix
-from qtuning.operations.commits import Proposal, commit
 from qtuning.operations.inbox import pending
 from qtuning.operations.scores import average, logged_scores
-from qtuning.results import Change, LogEntry, Provenance, QueueStatus, Shown, Status
+from qtuning.results import LogEntry, Provenance, QueueStatus, Shown, Status
 from qtuning.settings.keys import flatten
 from qtuning.store.encoding import sha256
 from qtuning.store.objects import Ref
@@ -34,6 +31,7 @@ def status(workspace: Workspace) -> Status:
         held_reasons=reasons,
         tags={name: tag.revision for name, tag in head.tags.items()},
         retired=head.retired.keys_by("revision"),
+        releases={name: tag.tasks for name, tag in head.tags.items() if tag.tasks},
     )
 
 
@@ -52,14 +50,17 @@ def log(
     """A time with no zone is UTC. The entries of a task include all others that changed its answers."""
     head, store = workspace.head(), workspace.store
     since, until = (time and time.replace(tzinfo=time.tzinfo or UTC) for time in (since, until))
-    tags = _tags_by_revision(head)
+    tags = dict(head.tags)
 
     def concerns(entry: Entry) -> bool:
         if task is None or entry.task == task:
             return True
         if entry.kind not in ("rollback", "forget", "erase"):
             return False
-        return store.revision(entry.number - 1).tasks.get(task) != Revision(store.objects, entry).tasks.get(task)
+        before, after = store.revision(entry.number - 1), Revision(store.objects, entry)
+        tagged = [[side.tags[name].revision_of(task) for name in sorted(side.tags)] for side in (before, after)]
+        relearned = any(one.task == task and one.revision == entry.number for one in after.relearned.values())
+        return before.tasks.get(task) != after.tasks.get(task) or tagged[0] != tagged[1] or relearned
 
     entries = [entry for entry in store.log.chain(0, head.number) if concerns(entry)]
     if task is not None and not entries:
@@ -72,33 +73,20 @@ def log(
 
 
 def show(workspace: Workspace, revision: Revision, task: str | None) -> Shown:
-    if task is None:
-        steps = revision.steps(revision.entry.new_steps)
+    revision = revision.for_task(task)
+    if task is None and not revision.replaced:
+        steps = revision.published()
     else:
-        ref = revision.task(task).step
-        steps = [(ref, revision.objects.load(ref, Step))]
+        names = [name for name in revision.replaced if name in revision.tasks] if task is None else [task]
+        steps = [(ref, revision.objects.load(ref, Step)) for ref in (revision.task(name).step for name in names)]
     return Shown(
-        **_fields(revision.entry, _tags_by_revision(workspace.head())),
+        **_fields(revision.entry, dict(workspace.head().tags)),
         **_scores(revision),
         settings=flatten(revision.state.settings),
         queue=queue_status(revision),
+        task_revisions=revision.releases,
         steps=[provenance(ref, step).model_copy(update={"scores": with_matrix(step.scores)}) for ref, step in steps],
     )
-
-
-def tag(workspace: Workspace, name: str, revision: int, reason: str | None) -> Change:
-    """A tag that exists moves."""
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,99}", name) or re.fullmatch(r"\d+(\.\d*)?", name):
-        raise InputError(f"{name!r} cannot be a tag. Use up to 100 letters, digits and . _ / -, and not a number.")
-    summary = f"tagged revision {revision} as {name}"
-
-    def propose(head: Revision) -> Proposal | None:
-        if head.tags.get(name) == (target := Tag(revision=revision)):
-            return None
-        return Proposal("tag", head.state.model_copy(update={"tags": head.tags.with_changes({name: target})}), summary)
-
-    published = commit(workspace, propose, reason=reason)
-    return Change(kind="tag", revision=published.number if published else None, summary=summary)
 
 
 def provenance(ref: Ref, step: Step) -> Provenance:
@@ -123,16 +111,15 @@ def provenance(ref: Ref, step: Step) -> Provenance:
     )
 
 
-def _tags_by_revision(head: Revision) -> dict[int, list[str]]:
-    tags: dict[int, list[str]] = {}
-    for name in sorted(head.tags):
-        tags.setdefault(head.tags[name].revision, []).append(name)
-    return tags
-
-
-def _fields(entry: Entry, tags: dict[int, list[str]]) -> dict[str, Any]:
+def _fields(entry: Entry, tags: dict[str, Tag]) -> dict[str, Any]:
     shared = {name: value for name, value in entry if name in LogEntry.model_fields}
-    return {**shared, "revision": entry.number, "tags": tags.get(entry.number, [])}
+    alone = {name: sorted(task for task, at in tag.tasks.items() if at == entry.number) for name, tag in tags.items()}
+    return {
+        **shared,
+        "revision": entry.number,
+        "tags": sorted(name for name, tag in tags.items() if tag.revision == entry.number),
+        "releases": {name: tasks for name, tasks in alone.items() if tasks},
+    }
 
 
 def _scores(revision: Revision) -> dict[str, Any]:

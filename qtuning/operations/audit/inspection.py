@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from qtuning.errors import DamagedStoreError, NotFoundError, StoreError
+from qtuning.operations.memory_keys import Keys, keys_in, keys_of_erased_rows
 from qtuning.results import Damage, Verification
 from qtuning.store.encoding import parse
 from qtuning.store.objects import OBJECTS, Ref
@@ -19,6 +20,10 @@ from qtuning.workspace.workspace import Workspace
 HINTS = ("drafts/", "seen/")
 """Sealed files that save work. The log names none of them."""
 STILL_THERE = "was erased and should be gone. Run the `qtuning erase` again to delete it"
+OLD_ERASURE = (
+    "An earlier release erased rows and left their mean embeddings in {count:,} stored memories. "
+    "Run `qtuning erase`, with no task and no text, to take them out."
+)
 
 
 class Inspection:
@@ -33,23 +38,25 @@ class Inspection:
         self.reasons: set[Ref] = set()
         """The chunks of the ledgers that say why an arrival is held."""
         self._last_arrival = 0
+        self._keys: dict[Ref, Keys] = {}
+        self.knows_erasures = False
+        """If not, what is gone on purpose cannot be told from what is missing."""
+        listed = self.store.log.listed()
+        with suppress(DamagedStoreError, NotFoundError):
+            if listed:
+                self.store.note_erasures(self.store.log.get(max(listed)))
+                self.knows_erasures = True
+        self.erased = self.store.objects.erased
         seen = workspace.guard.seen()
-        self.entries = self._read(self.store.log, 0, seen[0] if seen else 0)
+        self.entries = self._read(self.store.log, 0, max([seen[0] if seen else 0, *listed]))
         if seen and seen[0] in self.entries and self.entries[seen[0]].hash != seen[1]:
             self.problems[self.store.log.key(seen[0])] = f"was rewritten: this workspace saw the hash {seen[1]}"
         if expect and not any(entry.hash.startswith(expect.lower()) for entry in self.entries.values()):
             self.problems["log"] = f"holds no revision with the hash {expect}: it was cut short or rewritten"
-        self.knows_erasures = False
-        """If not, what is gone on purpose cannot be told from what is missing."""
-        with suppress(DamagedStoreError, NotFoundError):
-            if self.entries and max(self.entries) == max(self.store.log.listed()):
-                self.store.note_erasures(self.entries[max(self.entries)])
-                self.knows_erasures = True
-        self.erased = self.store.objects.erased
         self._learned_from: dict[int, Step] = {}
         for entry in self.entries.values():
             self._visit(entry.state, (), self._state)
-        self.arrivals = self._read(self.store.inbox, 1, self._last_arrival)
+        self.arrivals = self._read(self.store.inbox, 1, max([self._last_arrival, *self.store.inbox.listed()]))
         self._inbox()
         self.orphans = self._unreferenced()
         self.left_over = [key for key in self.erased if not self._is_gone(key)]
@@ -60,25 +67,33 @@ class Inspection:
 
     def result(self) -> Verification:
         head = self.entries[max(self.entries)] if self.entries else None
+        memories = [] if self.problems else self.keys_of_erased_rows(())[1]
         return Verification(
             ok=not self.problems,
             revision=head.number if head else -1,
             hash=head.hash if head else None,
             objects=len(self.refs),
             erased=len(self.erased),
+            warnings=(OLD_ERASURE.format(count=len(memories)),) if memories else (),
             damaged=[
                 Damage(key=key, problem=problem, tasks=sorted(self.dependants[key]))
                 for key, problem in sorted(self.problems.items())
             ],
         )
 
+    def keys_of_erased_rows(self, doomed: Iterable[str]) -> tuple[set[bytes], list[Ref]]:
+        """The digests of the keys that erased or `doomed` snapshots leave behind, and the memories that hold any."""
+        gone, current = {*self.erased, *doomed}, self.store.objects.current
+        digests = keys_of_erased_rows(self.steps.values(), gone, lambda memory: self._keys[current(memory)])
+        return digests, [memory for memory, keys in self._keys.items() if any(digests & own for own in keys.values())]
+
     def arrival_hash(self, number: int) -> str | None:
         """What the log says that this arrival's hash is."""
         return self._learned_from[number].arrival_hash if number in self._learned_from else None
 
-    def _read(self, series: Series[N], first: int, known: int) -> dict[int, N]:
+    def _read(self, series: Series[N], first: int, last: int) -> dict[int, N]:
         records: dict[int, N] = {}
-        for number in range(first, max([known, *series.listed()]) + 1):
+        for number in range(first, last + 1):
             key = series.key(number)
             try:
                 record = series.find(number)
@@ -117,13 +132,13 @@ class Inspection:
     def _state(self, data: bytes) -> None:
         state = parse(State, json.loads(data), "A state")
         self._last_arrival = max(self._last_arrival, state.cursor)
-        for chunk in (*state.learned, *state.tasks):
+        for chunk in (*state.learned, *state.tasks, *state.relearned):
             self._visit(chunk.object, (), self._tasks)
         self.reasons.update(chunk.object for chunk in (*state.held, *state.retrying, *state.discarded))
         others = (state.checks, state.retired, state.latest, state.tags, state.erased)
         for chunk in chain(state.held, state.retrying, state.discarded, *others):
             self._visit(chunk.object, ())
-        self._visit(state.memory, ())
+        self._visit(state.memory, (), self._memory)
         self._visit(state.tip, (), partial(self._step, state.tip))
 
     def _tasks(self, data: bytes) -> None:
@@ -136,9 +151,13 @@ class Inspection:
     def _step(self, ref: Any, data: bytes) -> None:
         step = self.steps[ref] = parse(Step, json.loads(data), "A step")
         self._learned_from[step.arrival] = step
-        made = (step.training.before, step.training.snapshot, step.training.memory, step.metrics)
-        for part in (*step.data.splits.values(), *made):
+        for part in (*step.data.splits.values(), step.training.snapshot, step.metrics):
             self._visit(part, [step.task])
+        for memory in (step.training.before, step.training.memory):
+            self._visit(memory, [step.task], self._memory)
+
+    def _memory(self, data: bytes) -> None:
+        self._keys[Ref.of(data)] = keys_in(data)
 
     def _inbox(self) -> None:
         for number, step in self._learned_from.items():
@@ -161,7 +180,7 @@ class Inspection:
         return orphans
 
     def _is_gone(self, key: str) -> bool:
-        """An arrival's place in the chain holds its stand-in. Older versions count where we may list them."""
+        """An arrival or an entry is gone once its stand-in has its place. Old versions count, if we may list them."""
         backend, stand_in = self.store.backend, None if key.startswith(OBJECTS) else self.erased[key].stand_in
         if ((data := backend.read(key)) and Ref.of(data)) != stand_in:
             return False

@@ -1,27 +1,27 @@
 """Deletes rows for good. One entry lists what goes and publishes the tasks without it, before anything is deleted."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from qtuning.errors import InputError
 from qtuning.operations.commits import Proposal, check_reason
 from qtuning.operations.erase.findings import Findings
+from qtuning.operations.erase.relearning import Relearning
 from qtuning.operations.erase.subject import Subject, learnable
 from qtuning.operations.ingest.drafts import DRAFTS
-from qtuning.operations.ingest.job import Job, Progress, learned_by, tip_at
+from qtuning.operations.ingest.job import Progress, learned_by, tip_at
+from qtuning.operations.memory_keys import without_keys
 from qtuning.operations.undo.plans import Confirm, Plan, carry_out
 from qtuning.operations.versions import store_rows
-from qtuning.records import Edit, RowChanges
+from qtuning.operations.watch.seen import SEEN, Seen, with_file_keys
 from qtuning.results import Change
 from qtuning.store.encoding import canonical
 from qtuning.store.ledger import Ledger
-from qtuning.store.objects import OBJECTS, Erased, Ref
+from qtuning.store.objects import OBJECTS, Erased
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Arrival, Check, Learned, Retired, Step
-from qtuning.store.series import seal
-from qtuning.tasks.data import TaskData
+from qtuning.store.schema import Arrival, Check, Learned, Retired
+from qtuning.store.series import seal, unseal
 from qtuning.workspace.workspace import Workspace
 
 FOR_GOOD = (
@@ -37,7 +37,10 @@ def erase(
     confirm: Confirm | None,
     progress: Progress | None,
 ) -> Change:
-    """An arrival can land beside the entry, so it searches again until it finds nothing."""
+    """Searches again until it finds nothing, since an arrival can land beside the entry.
+
+    With neither a task nor a string, it only finishes earlier erasures.
+    """
     subject, approvals = Subject(task, containing), list[bool]()
     check_reason(reason)
     if subject.is_in(reason):
@@ -49,71 +52,76 @@ def erase(
             workspace.store.backend.require_delete()
         return approvals[-1]
 
-    first = latest = carry_out(workspace, partial(_plan, workspace, subject, progress), approved, reason)
+    first = latest = carry_out(workspace, partial(_plan, workspace, subject, progress, True), approved, reason)
     while approvals and approvals[-1]:
-        _delete(workspace)
+        _delete(workspace, subject)
         if latest.revision is None:
             break
         approvals.clear()
-        latest = carry_out(workspace, partial(_plan, workspace, subject, progress), approved, reason)
+        latest = carry_out(workspace, partial(_plan, workspace, subject, progress, False), approved, reason)
         if latest.revision is not None:
             first = _together(first, latest)
     return first
 
 
-def _plan(workspace: Workspace, subject: Subject, progress: Progress | None, head: Revision) -> Plan:
-    found = Findings(workspace, subject)
+def _plan(workspace: Workspace, subject: Subject, progress: Progress | None, is_first: bool, head: Revision) -> Plan:
+    """Only the first search takes orphans for their own sake, or a run that keeps training would never let it end."""
+    found = Findings(workspace, subject, sweep=is_first)
     if subject.task is not None and all(one.task != subject.task for one in found.inspection.arrivals.values()):
         raise head.no_task(subject.task)
     if not found.is_any:
-        left = len(found.inspection.left_over) + len(_scraps(workspace))
+        left = len(found.inspection.left_over) + len(_scraps(workspace)) + len(_seen_without(workspace, subject))
+        if subject.is_empty and is_first and not left:
+            raise InputError("Name a task, or give --containing TEXT for the rows that hold it.")
         summary = f"an earlier erasure left {left:,} files to delete" if left else "the store holds no such row"
         change = Change(kind="erase", summary=summary, objects=left, warnings=_beyond_reach(found))
         return Plan(change, (lambda: None) if left else None)
-    rests = {}
-    for version in (one for one in head.live if subject.covers(one.task)):
-        step = head.objects.load(version.step, Step)
-        if found.search(step.data):
-            rests[version.task] = (rest := found.rest_of(step.data)) and learnable(rest, step.training.settings.seed)
+    relearning = Relearning(workspace, head, found, progress)
     counts = {task: len(rows) for task, rows in sorted(found.rows.items())}
-    retired = [task for task, rest in rests.items() if rest is None]
+    retired, stopped = relearning.tasks(relearning.live, enough_left=False), relearning.tasks_by_tag(enough_left=False)
+    summary = f"rows: {sum(counts.values()):,}; files: {found.count:,}"
     change = Change(
         kind="erase",
-        summary=f"rows: {sum(counts.values()):,}; files: {found.count:,}" + f"; of {', '.join(counts)}" * bool(counts),
+        summary=f"{summary}; of {', '.join(counts)}" if counts else summary,
         removed=retired,
-        relearned=[task for task in rests if task not in retired],
+        relearned=relearning.tasks(relearning.live, enough_left=True),
+        relearned_by_tag=relearning.tasks_by_tag(enough_left=True),
+        removed_by_tag=stopped,
         rows=sum(counts.values()),
         rows_by_task=counts,
         objects=found.count,
         warnings=(
             FOR_GOOD,
             *(f"{task} is left with too little to learn, so it is retired." for task in retired),
+            *(f"Under the tag {name}, too little is left of {', '.join(tasks)}." for name, tasks in stopped.items()),
             *_beyond_reach(found),
         ),
     )
-    return Plan(change, partial(_propose, workspace, head, found, rests, change, progress))
+    return Plan(change, partial(_propose, workspace, head, found, relearning, change))
 
 
-def _propose(
-    workspace: Workspace,
-    head: Revision,
-    found: Findings,
-    rests: dict[str, TaskData | None],
-    change: Change,
-    progress: Progress | None,
-) -> Proposal:
+def _propose(workspace: Workspace, head: Revision, found: Findings, relearning: Relearning, change: Change) -> Proposal:
     objects, number = head.objects, head.number + 1
     stand_ins = {ref.key: objects.save(step) for ref, step in found.steps.items()}
     for ref, held in found.reasons.items():
         stand_ins[ref.key] = objects.put(canonical({key: one and one.model_dump() for key, one in held.items()}))
     arrivals = [_without_rows(head, found, arrival) for arrival in found.arrivals]
     stand_ins |= {workspace.store.inbox.key(one.number): objects.put(seal(one)) for one in arrivals}
-    steps = _relearn(workspace, head, found, rests, progress)
+    for entry in found.entries:
+        clean = found.subject.redacted(entry).model_copy(update={"stands_for": entry.hash})
+        stand_ins[workspace.store.log.key(entry.number)] = objects.put(seal(clean))
+    memories = {ref.key: objects.put(without_keys(objects.get(ref), found.keys)) for ref in found.memories}
+    for key, earlier_one in objects.erased.items():
+        if earlier_one.stand_in and earlier_one.stand_in.key in memories:
+            stand_ins[key] = memories[earlier_one.stand_in.key]
+    stand_ins |= memories
+    for_head, for_tags = relearning.learn(stand_ins)
+    steps, all_steps = [*for_head.values()], [*for_head.values(), *for_tags.values()]
 
     # A run that died before its entry left these same bytes as orphans.
-    named = [*(ref for ref, _ in steps), *stand_ins.values()]
-    named += [part for _, step in steps for part in (step.training.snapshot, step.training.memory)]
-    datas = [*(one.data for one in arrivals if one.data), *(step.data for _, step in steps)]
+    named = [*(ref for ref, _ in all_steps), *stand_ins.values()]
+    named += [part for _, step in all_steps for part in (step.training.snapshot, step.training.memory)]
+    datas = [*(one.data for one in arrivals if one.data), *(step.data for _, step in all_steps)]
     named += [ref for data in datas for ref in data.splits.values()]
     earlier = (objects.erased[key].stand_in for key in stand_ins if key in objects.erased)
     gone = (found.doomed | {ref.key for ref in earlier if ref}) - {ref.key for ref in named}
@@ -122,12 +130,16 @@ def _propose(
     live: dict[str, Learned | None] = dict.fromkeys(change.removed)
     live |= {step.task: learned_by(ref, step, number) for ref, step in steps}
     checks = {name: Check(score=new.score, revision=number) if new else None for name, new in live.items()}
+    retired = Retired(revision=number, unasked=not found.subject.is_whole_task)
     changes: dict[str, Any] = {
         **(tip_at(*steps[-1]) if steps else {}),
         "learned": head.learned.with_changes({str(one.arrival): one for one in live.values() if one}),
         "tasks": head.tasks.with_changes(live),
         "checks": head.checks.with_changes(checks),
-        "retired": head.retired.with_changes(dict.fromkeys(change.removed, Retired(revision=number))),
+        "retired": head.retired.with_changes(dict.fromkeys(change.removed, retired)),
+        "relearned": head.relearned.with_changes(
+            {old.sha256: learned_by(*new, number) for old, new in for_tags.items()}
+        ),
         "erased": Ledger(objects, head.state.erased, Erased).with_changes(erased),
     }
     task = found.subject.task
@@ -135,7 +147,7 @@ def _propose(
 
 
 def _without_rows(head: Revision, found: Findings, arrival: Arrival) -> Arrival:
-    """It keeps its digest, by which a watcher knows that a file is not new."""
+    """The arrival's stand-in. It keeps its digest, by which a watcher knows that a file is not new."""
     clean, changes = found.subject.redacted(arrival), dict[str, Any](stands_for=arrival.hash)
     if arrival.data and found.search(arrival.data):
         rest = found.rest_of(arrival.data)
@@ -147,40 +159,33 @@ def _without_rows(head: Revision, found: Findings, arrival: Arrival) -> Arrival:
     return clean.model_copy(update=changes)
 
 
-def _relearn(
-    workspace: Workspace, head: Revision, found: Findings, rests: dict[str, TaskData | None], progress: Progress | None
-) -> list[tuple[Ref, Step]]:
-    """As corrections are: at the end of the stream, and not from their own old prompts. The gate does not apply."""
-    steps: list[tuple[Ref, Step]] = []
-    for task, rest in rests.items():
-        if rest is None:
-            continue
-        from qtuning.operations.ingest.stages import Stages
-
-        old = head.objects.load(head.tasks[task].step, Step)
-        arrival = found.subject.redacted(workspace.store.inbox.get(old.arrival))
-        own, dropped = (old.edit or arrival).settings, sum(old.data.rows.values()) - sum(rest.counts.values())
-        edit = Edit(base=old.arrival, relabel=None, changes=RowChanges(dropped=dropped), settings=own, erasure=True)
-        job = Job.on(head, arrival, (store_rows(head.objects, rest), edit))
-        for ref, last in steps[-1:]:
-            job = replace(job, parent=ref, position=last.position + 1, before=last.training.memory)
-        stages = Stages(workspace, progress)
-        step = stages.evaluate(job, stages.learn(job), {})
-        steps.append((head.objects.save(step), step))
-    return steps
-
-
-def _delete(workspace: Workspace) -> None:
-    """All that the head lists, so that it also finishes for a run that died."""
+def _delete(workspace: Workspace, subject: Subject) -> None:
+    """Deletes all that the head lists as erased, so that it also finishes for a run that died."""
     head, backend = workspace.head(), workspace.store.backend
     for key in _scraps(workspace):
         backend.delete(key)
+    for key, data in _seen_without(workspace, subject).items():
+        backend.delete(key)
+        backend.replace(key, data)
     for key, erased in head.objects.erased.items():
         in_chain = None if key.startswith(OBJECTS) else erased.stand_in
         if in_chain and backend.read(key) != (record := head.objects.stored(in_chain)):
             backend.replace(key, record)
         backend.delete(key, keep_latest=bool(in_chain))
-    workspace.remove_traces(head)
+    if head.state.erased:
+        workspace.remove_traces(head)
+
+
+def _seen_without(workspace: Workspace, subject: Subject) -> dict[str, bytes]:
+    """By key, new bytes for each of a watcher's records that quotes the subject in its source or in a file's name."""
+    backend, records = workspace.store.backend, {}
+    for key in backend.keys(SEEN):
+        if data := backend.read(key):
+            seen = unseal(Seen, data, key)
+            paths = [name for name in seen.tasks if name.startswith("/")]
+            if subject.is_in([seen.source, *paths]):
+                records[key] = seal(with_file_keys(seen).model_copy(update={"source": ""}))
+    return records
 
 
 def _scraps(workspace: Workspace) -> list[str]:
@@ -192,17 +197,22 @@ def _scraps(workspace: Workspace) -> list[str]:
 
 
 def _beyond_reach(found: Findings) -> tuple[str, ...]:
-    entries = (one for one in found.inspection.entries.values() if found.subject.is_in([one.reason, one.task]))
-    named = [f"The reason or the task's name at revision {one.number} holds the text, and stays." for one in entries]
+    entries = (one for one in found.inspection.entries.values() if found.subject.is_in(one.task))
+    named = [f"The task's name at revision {one.number} holds the text, and stays." for one in entries]
     shared = [f"{task} has the very same rows, and keeps them. Erase it too." for task in found.shared]
     return (*named[:5], *shared)
 
 
 def _together(first: Change, second: Change) -> Change:
     summary = f"{first.summary}; then, of what arrived meanwhile, {second.summary}"
-    lists = {name: [*dict.fromkeys(getattr(first, name) + getattr(second, name))] for name in ("removed", "relearned")}
+    lists: dict[str, Any] = {
+        name: [*dict.fromkeys(getattr(first, name) + getattr(second, name))] for name in ("removed", "relearned")
+    }
     scores = second.scores | {
         name: (old, second.scores.get(name, (0, new))[1]) for name, (old, new) in first.scores.items()
     }
+    for name in ("removed_by_tag", "relearned_by_tag"):
+        one, other = getattr(first, name), getattr(second, name)
+        lists[name] = {tag: [*dict.fromkeys(one.get(tag, []) + other.get(tag, []))] for tag in one | other}
     more = {"revision": second.revision, "objects": first.objects + second.objects, "scores": scores}
     return first.model_copy(update={"summary": summary, **lists, **more})

@@ -11,14 +11,15 @@ from qtuning.operations.audit.inspection import Inspection
 from qtuning.operations.erase.subject import Subject
 from qtuning.operations.versions import load_rows
 from qtuning.store.objects import Ref
-from qtuning.store.schema import Arrival, Data, Step, Waiting
+from qtuning.store.schema import Arrival, Data, Entry, Step, Waiting
 from qtuning.tasks.data import TaskData, from_parquet
 from qtuning.tasks.twins import fingerprints
 from qtuning.workspace.workspace import Workspace
 
 
 class Findings:
-    def __init__(self, workspace: Workspace, subject: Subject) -> None:
+    def __init__(self, workspace: Workspace, subject: Subject, sweep: bool) -> None:
+        """With `sweep`, prompts that no revision names go if anything was ever erased: a run may have raced that."""
         self.subject, self.objects, self.store = subject, workspace.store.objects, workspace.store
         self.inspection = found = Inspection(workspace)
         if damaged := sorted(found.problems.keys() - found.left_over):
@@ -40,17 +41,19 @@ class Findings:
                 self._in_step(ref, step)
         for ref in found.reasons:
             self._in_reasons(ref)
+        self.entries = [entry for entry in found.entries.values() if self._quotes(entry)]
         self.shared = self._spare_what_others_need()
-        if self.is_any or not subject.is_whole_task:
-            self._in_orphans()
+        self.keys, self.memories = found.keys_of_erased_rows(self.doomed)
+        """The digests of the keys that must go, and the memories that hold any of them."""
+        self._in_orphans(sweep and bool(self.objects.erased))
 
     @property
     def is_any(self) -> bool:
-        return bool(self.doomed or self.steps or self.reasons or self.arrivals)
+        return self.count > 0
 
     @property
     def count(self) -> int:
-        return len(self.doomed) + len(self.steps) + len(self.reasons) + len(self.arrivals)
+        return sum(map(len, (self.doomed, self.steps, self.reasons, self.arrivals, self.entries, self.memories)))
 
     def search(self, data: Data) -> set[str]:
         """The splits that hold the subject."""
@@ -61,7 +64,7 @@ class Findings:
         return {split for split, ref in splits.items() if self._hits[ref]}
 
     def rest_of(self, data: Data) -> TaskData | None:
-        """None if an earlier erasure has taken some of it."""
+        """The rows without the subject. None if an earlier erasure has deleted one of the splits."""
         if any(ref.key in self.objects.erased for ref in data.splits.values()):
             return None
         rows = load_rows(self.objects, self.subject.redacted(data))
@@ -77,7 +80,7 @@ class Findings:
         return hit
 
     def _in_step(self, ref: Ref, step: Step) -> None:
-        """A snapshot has nothing of its test rows."""
+        """A snapshot stays if only test rows go, since it holds nothing of those."""
         if self._note(step.task, step.data) - {"test"} and step.training.snapshot.key not in self.objects.erased:
             self.doomed.add(step.training.snapshot.key)
         if (clean := self.subject.redacted(step)) is not step:
@@ -89,6 +92,13 @@ class Findings:
         if clean != held:
             self.reasons[ref] = clean
 
+    def _quotes(self, entry: Entry) -> bool:
+        """An entry that learned an arrival has a copy of the arrival's reason, which is treated as the original is."""
+        if self.subject.is_whole_task and entry.kind != "learn":
+            return False
+        concerned = entry.task is None or self.subject.covers(entry.task)
+        return concerned and self.subject.redacted(entry) is not entry
+
     def _spare_what_others_need(self) -> list[str]:
         """One file added under two names is stored once. Returns the other tasks."""
         others = {
@@ -97,9 +107,10 @@ class Findings:
         self.doomed = {key for key in self.doomed if not others[key]}
         return sorted({task for tasks in others.values() for task in tasks})
 
-    def _in_orphans(self) -> None:
-        """Rows without the subject may be those of an `add` that is under way. Nothing tells what made a prompt."""
+    def _in_orphans(self, all_prompts: bool) -> None:
+        """Rows without the subject stay, since an `add` may be under way. Prompts go: they do not name their rows."""
         known, prompts = {row for rows in self.rows.values() for row in rows}, set()
+        in_records = self.is_any or not self.subject.is_whole_task
         for key in self.inspection.orphans:
             data = self.store.backend.read(key) or b""
             if data.startswith(b"PAR1"):
@@ -111,8 +122,8 @@ class Findings:
                 )
                 self.doomed |= {key} if any(holds) else set()
             elif data.startswith(b'{"') and data.endswith(b"\n"):
-                self.doomed |= {key} if self.subject.is_quoted_in(json.loads(data)) else set()
+                self.doomed |= {key} if in_records and self.subject.is_quoted_in(json.loads(data)) else set()
             elif data[8:9] == b"{":
                 prompts.add(key)
-        if self.is_any:
+        if self.is_any or all_prompts:
             self.doomed |= prompts

@@ -24,8 +24,6 @@ class Subject:
     """A task's rows, the rows that hold any of some strings, or those of one task that do."""
 
     def __init__(self, task: str | None, containing: Sequence[str]) -> None:
-        if task is None and not containing:
-            raise InputError("Name a task, or give --containing TEXT for the rows that hold it.")
         if not all(text.strip() for text in containing):
             raise InputError("--containing is blank, which would match nearly every row. Give the text to erase.")
         self.task, self._strings = task, [_folded(text) for text in containing]
@@ -33,13 +31,17 @@ class Subject:
 
     @property
     def is_whole_task(self) -> bool:
-        return not self._strings
+        return self.task is not None and not self._strings
+
+    @property
+    def is_empty(self) -> bool:
+        return self.task is None and not self._strings
 
     def covers(self, task: str) -> bool:
-        return self.task in (None, task)
+        return not self.is_empty and self.task in (None, task)
 
     def is_in(self, value: Any) -> bool:
-        """A string, or any that a JSON value holds."""
+        """Whether a string, or any string in a JSON value, holds the text to erase."""
         return any(string in text for text in map(_folded, strings_of(value)) for string in self._strings)
 
     def rows_in(self, table: pa.Table) -> list[bool]:
@@ -48,17 +50,17 @@ class Subject:
         return [self.is_in([*row.values()]) for batch in table.to_batches(8192) for row in batch.to_pylist()]
 
     def redacted(self, record: R) -> R:
-        """The record itself if it does not quote the subject."""
+        """The record without its quotations of the subject. It is the same object if it has none."""
         fields = record.model_dump(mode="json")
         clean = self._without(fields, None)
         return record if clean == fields else type(record).model_validate(clean)
 
     def is_quoted_in(self, fields: Any) -> bool:
-        """Of any record. A task's name or a hash that happens to hold the string is no quotation."""
+        """Whether a record's free text holds the subject. A task's name or a hash that holds it does not count."""
         return bool(self._without(fields, None) != fields)
 
     def _without(self, value: Any, free: str | None) -> Any:
-        """Labels stay distinct. Of a whole task, only messages can quote a row."""
+        """Different labels get different replacements. For a whole task, every message goes: it may quote any row."""
         if isinstance(value, dict):
             return {key: self._without(one, free or (key if key in _FREE_TEXT else None)) for key, one in value.items()}
         if isinstance(value, list):

@@ -1,11 +1,12 @@
 """A change is planned, shown, and then published as one entry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from qtuning.operations.commits import Proposal, commit
 from qtuning.results import Change
 from qtuning.store.revision import Revision
+from qtuning.store.schema import Tag
 from qtuning.workspace.workspace import Workspace
 
 Confirm = Callable[[Change], bool]
@@ -44,9 +45,21 @@ def carry_out(
     return shown[-1].model_copy(update={"revision": published.number, "scores": scores})
 
 
-def stale_tags(head: Revision, first_undone: int) -> tuple[str, ...]:
-    return tuple(
-        f"The tag {name} stays on revision {tag.revision}, which still answers as it did. Move it with `qtuning tag`."
-        for name, tag in head.tags.items()
-        if tag.revision >= first_undone
-    )
+def stale_tags(
+    head: Revision, first_undone: int, task: str | None = None, tags: Mapping[str, Tag] | None = None
+) -> tuple[str, ...]:
+    """Warns of each tag that stays on an undone revision, for this task or for any. `tags` replace the head's."""
+    warnings = []
+    for name, tag in (head.tags if tags is None else tags).items():
+        if tag.revision >= first_undone and task not in tag.tasks:
+            warnings.append(
+                f"The tag {name} stays on revision {tag.revision}, which still answers as it did. "
+                "Move it with `qtuning tag`."
+            )
+        warnings += [
+            f"The tag {name} keeps {own} at revision {number}, which still answers as it did. "
+            f"Move it with `qtuning tag {name} --task {own}`."
+            for own, number in tag.tasks.items()
+            if number >= first_undone and task in (None, own)
+        ]
+    return tuple(warnings)

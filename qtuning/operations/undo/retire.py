@@ -10,7 +10,15 @@ from qtuning.workspace.workspace import Workspace
 
 
 def plan_retire(workspace: Workspace, head: Revision, task: str) -> Plan:
-    """Its waiting arrivals are held, or the next scheduled run would bring it back."""
+    """The task's waiting arrivals are held, or the next scheduled run would bring it back."""
+    if (retired := head.retired.get(task)) and retired.unasked:
+        summary = f"{task} stays retired, as the erasure at revision {retired.revision} left it"
+
+        def accept() -> Proposal:
+            accepted = head.retired.with_changes({task: Retired(revision=retired.revision)})
+            return Proposal("retire", head.state.model_copy(update={"retired": accepted}), summary, task)
+
+        return Plan(Change(kind="retire", summary=summary), accept)
     if task in head.retired:
         return Plan(
             Change(kind="retire", summary=f"{task} was retired at revision {head.retired[task].revision}"), None
@@ -23,7 +31,7 @@ def plan_retire(workspace: Workspace, head: Revision, task: str) -> Plan:
         summary=f"{task} no longer answers",
         removed=[task],
         held=[task] if waiting else [],
-        warnings=stale_tags(head, first),
+        warnings=stale_tags(head, first, task),
     )
 
     def propose() -> Proposal:

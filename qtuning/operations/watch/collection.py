@@ -113,7 +113,9 @@ class Collection:
                         self._add(drop, scratch, origin)
                     content = content if known == content else rows
             except (InputError, TrainingError) as error:
-                self._refuse(drop.task, as_text(str(error).replace(str(scratch), self.source.location)), content, origin)
+                self._refuse(
+                    drop.task, as_text(str(error).replace(str(scratch), self.source.location)), content, origin
+                )
         self.marks.clear(work)
         self.seen[key] = Sighting(fingerprint=drop.fingerprint, content=content)
 

@@ -16,6 +16,7 @@ from qtuning.operations.ingest.attempts import FileMarks
 from qtuning.operations.ingest.drafts import Draft, save_draft
 from qtuning.operations.watch.collection import Collection
 from qtuning.operations.watch.locations import open_watched
+from qtuning.operations.watch.seen import SeenRecords
 from qtuning.tasks.data import from_parquet, to_parquet
 from tests.operations.test_faults import Killed, die_at, interrupted
 from tests.store.proxy import faulty_proxy
@@ -140,19 +141,20 @@ def test_a_copy_that_came_back_is_reported_and_deleted_again(small, tmp_path):
     small.erase("a")
     shutil.copytree(backup, store, dirs_exist_ok=True)
     run = cli("-C", tmp_path / "workspace", "verify")
-    assert (run.code, run.out.count("should be gone"), "is damaged" in run.out) == (1, 4, False)
-    assert small.erase("a", confirm=lambda _: False).objects == 4 and traces(store)
+    assert (run.code, run.out.count("should be gone"), "is damaged" in run.out) == (1, 6, False)
+    assert small.erase("a", confirm=lambda _: False).objects == 6 and traces(store)
     assert small.erase("a").revision is None
     assert small.verify().ok and traces(store) == []
 
 
-def test_a_forged_stand_in_is_damage(small, tmp_path):
+@pytest.mark.parametrize("series", ["inbox", "log"])
+def test_a_forged_stand_in_is_damage(small, series):
     from qtuning.store.series import seal
 
-    inbox = workspace_of(small).store.inbox
-    forged = inbox.get(1).model_copy(update={"stands_for": inbox.get(1).hash, "actor": "another"})
-    inbox.backend.replace(inbox.key(1), seal(forged))
-    assert [damage.key for damage in small.verify().damaged] == [inbox.key(1)]
+    records = getattr(workspace_of(small).store, series)
+    forged = records.get(1).model_copy(update={"stands_for": records.get(1).hash, "actor": "another"})
+    records.backend.replace(records.key(1), seal(forged))
+    assert [damage.key for damage in small.verify().damaged] == [records.key(1)]
 
 
 def test_an_erased_task_leaves_its_twin_whole_and_can_be_added_again(stream):
@@ -190,6 +192,28 @@ def test_an_unchanged_watched_file_stays_erased_even_if_the_watcher_s_notes_are_
     stream.erase(containing=SECRET)
     shutil.rmtree(tmp_path / "workspace/store/seen")
     assert watch(stream, tmp_path / "drops") == [] and traces(tmp_path / "workspace") == []
+
+
+def test_the_name_of_a_watched_file_and_the_reasons_in_the_log_go_too(small, tmp_path):
+    (folder := tmp_path / "drops/b").mkdir(parents=True)
+    (tmp_path / "drops/b.toml").write_text("append = true")
+    (folder / f"from {SECRET}.jsonl").write_text(json.dumps({"text": "red red", "label": "colour"}))
+    assert watch(small, tmp_path / "drops") == ["b"]
+    records = SeenRecords(workspace_of(small).store, str(tmp_path / "drops"))
+    as_released = {f"/b/from {SECRET}.jsonl" if key != "b" else key: one for key, one in records.last.tasks.items()}
+    records.save(None, as_released, records.last.arrival)
+    small.add("c", rows(3), reason=f"asked for by {SECRET}")
+    drain(small)
+    small.retire("c", reason=f"{SECRET} has left")
+    before, auditor = small.log(), Stream.clone(tmp_path / "workspace/store", tmp_path / "auditor")
+    assert {path.parts[len(tmp_path.parts) + 2] for path in traces(tmp_path / "workspace/store")} >= {"log", "seen"}
+    small.erase(containing=SECRET)
+    assert watch(small, tmp_path / "drops") == [] and auditor.verify(expect=before[-1].hash).ok
+    assert traces(tmp_path / "workspace", tmp_path / "auditor") == []
+    unchanged = {"exclude": {"reason"}}
+    assert [one.model_dump(**unchanged) for one in auditor.log()[:-1]] == [
+        one.model_dump(**unchanged) for one in before
+    ]
 
 
 def test_what_could_never_be_kept_out_is_refused(small):
