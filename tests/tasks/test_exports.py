@@ -70,6 +70,13 @@ def test_two_marks_need_to_be_booleans_or_floats_or_named_as_lists(column):
     assert labels(column("[1, 0]", "[0, 1]"), label_separator=",") == ["0", "1"]
 
 
+def test_only_marks_that_are_filled_in_say_that_no_label_applies(column):
+    assert "line 3: the labels are missing" in refusal(column("[1, 0, 1]", ""))
+    cats = [{"a": 1, "b": 0}, {"a": 0, "b": 1}]
+    assert labels(records(*cats, {"a": 0, "b": 0}, name="cats")) == [["a"], ["b"], []]
+    assert "may not be labelled yet" in refusal(records(*cats, {"a": None, "b": 0}, name="cats"))
+
+
 def test_one_appended_row_of_marks_is_read_by_its_places():
     more, _ = read_additions(records([0, 0, 1]), Inherited(several=True, appending=True), None)
     assert more.train["labels"].to_pylist() == [["2"]]
@@ -147,6 +154,8 @@ def test_a_label_that_looks_serialised_is_refused_unless_taken_as_written(column
         ("Refund (partial, or full)", "Other(misc)"),
         ("(0, 10]", "(10, 20]"),
         ("[0.5, 1.0)", "[1.0, 1.5)"),
+        ("[18-25]", "[26-40]"),
+        ("[0, 10]", "[10, inf]"),
         ("[don't know]", "[type: bug]"),
         ("{name}", "<unk>"),
         ("[UI] crash", "f(x)"),

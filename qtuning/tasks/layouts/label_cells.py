@@ -6,13 +6,14 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from qtuning.tasks import limits
 from qtuning.tasks.guards import unguarded
 from qtuning.tasks.sheet import Fault, TypedFloat, is_blank, spell
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _NUMBER = r"-?\d++(?:\.\d*+)?+(?:e[-+]?\d++)?+"
 _ITEM = rf"{_QUOTED}|{_NUMBER}(?!\.)|[Tt]rue|[Ff]alse|TRUE|FALSE"
-_LITERALS = re.compile(rf"[\[({{]\s*+(?:(?:{_ITEM})\s*+,?\s*+)*+[\])}}]")
+_LITERALS = re.compile(rf"[\[({{]\s*+(?:(?:{_ITEM})(?!-)\s*+,?\s*+)*+[\])}}]")
 """A list, tuple or set of quoted strings, numbers or booleans. NumPy puts no comma between them."""
 _TYPED = re.compile(r"\[(?!\s*[{])[^\[\]]*\]")
 """A list as a person types it, with or without quotes."""
@@ -21,7 +22,7 @@ _ARRAY = re.compile(rf"\{{(?:(?:{_ARRAY_ITEM})(?:, *(?:{_ARRAY_ITEM}))*+)?\}}")
 """A PostgreSQL array, which quotes only the items that need it."""
 _OBJECT = re.compile(r"""(\[\s*)?\{\s*["']""")
 _AROUND_AN_ITEM = " '\"\u2018\u2019\u201c\u201d"
-_RANGE = re.compile(rf"[\[(]({_NUMBER}), ?({_NUMBER})[\])]")
+_RANGE = re.compile(rf"[\[(]({_NUMBER}|-inf), ?({_NUMBER}|inf)[\])]")
 _MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 
 _SERIALISED = re.compile(
@@ -40,7 +41,7 @@ _SERIALISED = re.compile(
 
 def looks_serialised(label: str) -> bool:
     """Whether a label looks like a list or an object that a program wrote out as text."""
-    return bool(_SERIALISED.fullmatch(label.strip()))
+    return len(label) <= limits.LABEL_CHARACTERS and bool(_SERIALISED.fullmatch(label.strip()))
 
 
 def written_list(text: str) -> list[Any] | dict[str, Any] | None:

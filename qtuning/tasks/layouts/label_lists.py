@@ -53,7 +53,7 @@ def with_label_lists(opened: Source, options: ReadOptions) -> Source:
         if (column := columns.get(id(sheet))) is None:
             return sheet
         # In a first version a blank cell has no label. Among rows to append, nobody has answered it yet.
-        blank_is_none = several and sheet.from_cells and not appended and _is_finished(sheet, column)
+        blank_is_none = several and sheet.from_cells and not (appended or by_place) and _is_finished(sheet, column)
 
         def convert(row: dict[str, Any]) -> dict[str, Any] | Fault:
             cell = row.get(column)
@@ -127,7 +127,8 @@ def _empty_means_none(name: str, empty: list[Any], cells: list[Any], parse: Pars
     if not all(map(_structure, cells)):
         return False  # Among plain labels, an empty list is a missing label.
     labels = _distinct(label for cell in cells if isinstance(found := parse(cell), list) for label in found)
-    answered_no = all(_structure(cell)[0] for cell in empty)  # Such a cell has a 0 for each label.
+    marks = [list(one.values()) if isinstance(one, dict) else one for cell in empty for one in _structure(cell)]
+    answered_no = all(map(marks_in, marks))  # Each such cell has a 0 for every label.
     if options.label_separator or answered_no or len(labels) < 2:
         return True
     raise DataError(
