@@ -66,14 +66,14 @@ def rebuild(
     warn(rebuilt.warnings)
     status = int(any(task.held_because for task in rebuilt.tasks.values()))
     end_if_json(as_json, rebuilt, status)
-    say(f"{'Dry run: ' * dry_run}{rebuilt.folder}, on {rebuilt.model.id}, from revision {rebuilt.revision}.")
+    say(f"{'Dry run: ' if dry_run else ''}{rebuilt.folder}, on {rebuilt.model.id}, from revision {rebuilt.revision}.")
     verb = "to bring over" if dry_run else "brought over"
     rows = [
         (
             name,
             figure(task.before),
             figure(task.after),
-            f"held: {task.held_because}" if task.held_because else verb * task.changed,
+            f"held: {task.held_because}" if task.held_because else (verb if task.changed else ""),
         )
         for name, task in rebuilt.tasks.items()
     ]

@@ -95,7 +95,8 @@ def evaluate(
         "unsure",
         "score on the rest",
     )
-    header += ("with int8",) * any(found.int8_score is not None for found in result.tasks.values())
+    if any(found.int8_score is not None for found in result.tasks.values()):
+        header += ("with int8",)
     print_table(header, [_evaluated(name, scores) for name, scores in result.tasks.items()])
     if source is None:
         say(
@@ -127,7 +128,7 @@ def _print_gains(result: Evaluation) -> None:
 def _spoken(answer: Answer) -> str:
     if "output" in answer:
         return answer["output"]
-    shares, unsure = answer["probabilities"], bool(answer["unsure"])
+    shares, unsure = answer["probabilities"], answer["unsure"]
     if "label" in answer:
-        return f"{answer['label']} ({shares[answer['label']]:.2f}{', unsure' * unsure})"
-    return worded([f"{label} ({shares[label]:.2f})" for label in answer["labels"]]) + "; unsure" * unsure
+        return f"{answer['label']} ({shares[answer['label']]:.2f}{', unsure' if unsure else ''})"
+    return worded([f"{label} ({shares[label]:.2f})" for label in answer["labels"]]) + ("; unsure" if unsure else "")

@@ -26,7 +26,7 @@ _OUR_COLUMNS = ("split", "predicted", "why")
 
 
 def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> tuple[TaskData, int]:
-    """The rows in the splits that they were given in, and how many were skipped for having no label or target."""
+    """Reads rows to append. Returns them by split, with the number that were skipped for lack of a label or target."""
     guarded, unanswered = _guard_like(task), set[tuple[str, int]]()
     ignored = _OUR_COLUMNS if task and KINDS[task.kind].is_plain else ()
     with open_labelled(source, options) as opened:
@@ -51,13 +51,16 @@ def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> 
 
 
 def _by_split(opened: Source) -> Mapping[str, Sequence[Sheet]]:
-    """A lone file that is called `test.csv` is a test file, as it would be in a folder."""
+    """The source's sheets by split. A lone file called `test.csv` is a test file, as it would be in a folder."""
     split = split_called(PurePosixPath(opened.name).name.partition(".")[0])
     return {split: opened.train} if split and list(opened.splits) == ["train"] else opened.splits
 
 
 def _guard_like(task: TaskData | None) -> set[str]:
-    """The task's values that really start with an apostrophe, unless that is also how another of them is guarded."""
+    """The task's values whose leading apostrophe is their own, and must not be removed as a formula guard.
+
+    A value is left out if the task also has it without the apostrophe.
+    """
     tables = task.splits.values() if task else ()
     columns = [one if one.type == pa.string() else mentions(table) for table in tables for one in table.columns]
     values = {value for column in columns for value in column.filter(pc.starts_with(column, "'")).to_pylist()}
@@ -69,7 +72,7 @@ def _guard_like(task: TaskData | None) -> set[str]:
 def _cleaned(
     sheet: Sheet, options: ReadOptions, kept: set[str], ignored: Collection[str], unanswered: set[tuple[str, int]]
 ) -> Sheet:
-    """Without the guards against formulas, and without the rows that nobody answered, which join `unanswered`."""
+    """Removes the formula guards from a sheet, and its rows without an answer, which are added to `unanswered`."""
     roles = find_roles(sheet, options)
     kind = kind_of(roles)
     column = roles[kind.truth]

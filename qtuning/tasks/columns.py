@@ -29,7 +29,7 @@ LABELS = _folded("""
     emotion tag choice is_duplicate
 """)
 PLURAL_LABELS = _folded("tags categories intents topics classes emotions cats")
-"""They count only where no other name does."""
+"""Names of a label column that are used only if no column has one of `LABELS` or `TARGETS`."""
 TARGETS = _folded("target targets target_text output output_text completion response answer summary translation")
 PAIRS = (
     ("text", "textpair"),
@@ -54,7 +54,7 @@ Roles = dict[str, str]
 
 
 def options_for(columns: Sequence[str], options: ReadOptions) -> ReadOptions:
-    """With the inherited columns filled in, if this table has them all. What the user names wins."""
+    """Fills the task's own columns into the options if this table has them all. Columns that the user names win."""
     if not isinstance(options, Inherited):
         return options
     named = {role for role in ROLES if getattr(options, role) is not None}
@@ -84,7 +84,7 @@ def unclear(name: str, columns: Sequence[str], cause: str, advice: str = "") -> 
 
 
 def choose_inputs(name: str, columns: Sequence[str], options: ReadOptions) -> Roles:
-    """The columns that the model reads."""
+    """Chooses the columns of the text and of its pair."""
     roles = _chosen(name, columns, options, ("text", "text_pair"))
     answers = (_numbered(columns, column) for column in (options.label, options.target) if column)
     taken = {fold(column) for column in (*answers, *roles.values())}
@@ -106,7 +106,7 @@ def choose_inputs(name: str, columns: Sequence[str], options: ReadOptions) -> Ro
 
 
 def choose_roles(name: str, columns: Sequence[str], options: ReadOptions) -> Roles:
-    """The inputs, and the label or the target if there is one."""
+    """Chooses the columns of the text, of its pair, and of the label or the target if there is one."""
     if options.label and options.target:
         raise DataError("A task has a label or a target, not both. Pass only one of --label and --target.")
     roles = choose_inputs(name, columns, options)
@@ -147,13 +147,13 @@ def _chosen(name: str, columns: Sequence[str], options: ReadOptions, roles: Sequ
 
 
 def _numbered(columns: Sequence[str], wanted: str) -> str:
-    """A number counts the columns from 1, unless it is the name of one."""
+    """The column that the user means by `wanted`. A number counts from 1, unless a column has it as its name."""
     places = {str(place): column for place, column in enumerate(columns, 1)}
     return wanted if wanted in columns else places.get(wanted, wanted)
 
 
 def _named(columns: Sequence[str]) -> bool:
-    """Whether they look like names and not like a row: one is a usual name, or none is more than a few words."""
+    """Whether a header looks like names and not like data: one is a usual name, or none has more than two words."""
     return bool(_among(columns, _INPUTS | LABELS | TARGETS)) or all(len(column.split()) <= 2 for column in columns)
 
 

@@ -16,17 +16,17 @@ SPLITS = ("train", "validation", "test")
 
 @dataclass(frozen=True)
 class TaskData:
-    """Three tables: `text`, `text_pair` if any, and `label`, `labels` or `target` as the kind has them."""
+    """A task's three splits. Each has `text`, perhaps `text_pair`, and `label`, `labels` or `target` by its kind."""
 
     kind: TaskKind
     train: pa.Table
     validation: pa.Table
-    """Empty unless the user gave such rows."""
+    """The validation rows, which are empty unless the user gave some."""
     test: pa.Table
     columns: Mapping[str, str] = field(default_factory=dict)
     """The source's column for each role."""
     turned_off: tuple[str, ...] = ()
-    """The roles that the user said no column has."""
+    """The roles that the user turned off with an empty option, such as --text-pair ''."""
     label_separator: str | None = None
     encoding: str | None = None
     """The encoding that the user named for the task's files, if any."""
@@ -39,7 +39,7 @@ class TaskData:
 
     @property
     def labels(self) -> list[str]:
-        """Those of the training rows, sorted."""
+        """The labels of the training rows, sorted."""
         return labels_of(self.train)
 
     @property
@@ -52,7 +52,7 @@ class TaskData:
 
 
 def to_parquet(table: pa.Table) -> bytes:
-    """Equal tables give equal bytes under one version of pyarrow, however they are chunked."""
+    """Writes a table as Parquet. Under one version of pyarrow, equal tables give equal bytes however chunked."""
     sink = pa.BufferOutputStream()
     with pq.ParquetWriter(sink, table.schema.remove_metadata(), compression="zstd") as writer:
         for start in range(0, len(table), 16_384):

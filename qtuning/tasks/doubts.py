@@ -1,4 +1,4 @@
-"""Signs that a table reads without an error, and yet not as its author meant."""
+"""Checks for tables that parse without an error, but not as their authors meant."""
 
 import re
 from dataclasses import replace
@@ -31,9 +31,10 @@ def error_value(cell: Any, role: str) -> Fault | None:
 
 
 def refusing_spills(sheet: Sheet, roles: Roles) -> Sheet:
-    """An unquoted separator pushes a row's last cells past the named columns. A remark may stand there too.
+    """Makes a bad row of each row in which an unquoted separator pushed cells into a column with no name.
 
-    It is a spill if it goes on with a space, if it follows a text in few rows, or if it displaces the row's label.
+    Such a column may also hold remarks. A cell there counts as spilled if it begins with a space, if it follows the
+    text column and few rows have one, or if the row's label stands in the wrong column.
     """
     spare = [*takewhile(lambda name: UNNAMED.fullmatch(name) and name not in roles.values(), sheet.columns[::-1])]
     if not spare or not sheet.from_cells or sheet.unit != "line":
@@ -59,7 +60,7 @@ def refusing_spills(sheet: Sheet, roles: Roles) -> Sheet:
 
 
 def rival_answers(sheet: Sheet, roles: Roles, options: ReadOptions) -> list[str]:
-    """A warning where the label or the target was taken for its name, and another column looks as much like a label."""
+    """Warns if the label or the target column was chosen by its name, and another column also looks like labels."""
     role = next((role for role in roles if not role.startswith("text")), None)
     unused = [name for name in sheet.columns if name not in roles.values() and fold(name) not in _NEVER_THE_LABEL]
     if role is None or options.label or options.target or not unused:
@@ -72,4 +73,4 @@ def rival_answers(sheet: Sheet, roles: Roles, options: ReadOptions) -> list[str]
         if few and max(map(len, values)) <= 80 and (not plain or re.sub(r"\d", "", fold(name)) in LABELS):
             rivals.append(repr(name))
     taken = f"{sheet.name}: {roles[role]!r} was read as the {role}"
-    return [f"{taken}, but {' or '.join(rivals[:5])} could be the label too. Choose with --label."] * bool(rivals)
+    return [f"{taken}, but {' or '.join(rivals[:5])} could be the label too. Choose with --label."] if rivals else []

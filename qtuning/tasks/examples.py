@@ -22,12 +22,12 @@ _PLAIN_TEXT = "For plain text with neither, pass --label ''."
 
 @dataclass
 class Tally:
-    """What happened to the rows of one source, over all its sheets."""
+    """Counts the skipped rows and collects the notes of one source, over all its sheets."""
 
     skipped: int = 0
     first_skipped: list[str] = field(default_factory=list)
     respelled: dict[str, str] = field(default_factory=dict)
-    """Labels that were trimmed or composed, as typed and as read."""
+    """Maps the first few labels that were trimmed or put in NFC from their typed form to the form that is used."""
     remarks: list[str] = field(default_factory=list)
 
     def plain(self, typed: str) -> str:
@@ -62,7 +62,7 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
 
 
 def without_empty_pair(sheet: Sheet, roles: Roles, options: ReadOptions) -> Roles:
-    """A column that has a pair's name and no values is just an empty column."""
+    """Drops the `text_pair` role if its column was found by name and is empty in every row."""
     pair = roles.get("text_pair")
     if not pair or options.text_pair:
         return roles
@@ -103,7 +103,7 @@ def plain_label(typed: str) -> str:
 
 
 def field_text(value: Any, role: str) -> str | Fault:
-    """One field as a string, which may be empty."""
+    """Turns a field into a string, which may be empty. A nested, overlong or undecodable value gives a fault."""
     if type(value) is not str:
         if isinstance(value, list | tuple | dict):
             shape = "an object" if isinstance(value, dict) else "a list"

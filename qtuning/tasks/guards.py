@@ -1,4 +1,4 @@
-"""A spreadsheet runs a cell that starts like a formula, and shows one behind an apostrophe as text."""
+"""Guards against formula injection: an apostrophe before a cell makes a spreadsheet show it and not run it."""
 
 import re
 
@@ -10,7 +10,7 @@ def guarded(cell: str) -> str:
 
 
 def escaped(cell: str) -> str:
-    """Keeps an apostrophe that only looks like a guard from being taken for one."""
+    """Doubles a leading apostrophe that is part of the text, so that `unguarded` does not remove it."""
     return f"'{cell}" if unguarded(cell) != cell else cell
 
 

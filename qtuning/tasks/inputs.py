@@ -22,7 +22,7 @@ BATCH_ROWS = 256
 @dataclass(frozen=True)
 class InputBatch:
     texts: list[str]
-    """One for each row. It is "" where the row has no text, and `write_answers` drops that row's answer."""
+    """The text of each row. It is "" where the row has none, and `write_answers` then leaves the answer empty."""
     pairs: list[str] | None
     rows: list[dict[str, Any]]
     schema: pa.Schema
@@ -80,7 +80,7 @@ def _with_class_names(sheet: Sheet) -> Sheet:
 
 
 def _survey(sheets: list[Sheet]) -> pa.Schema:
-    """One pass to find every key and its type, since CSV and Parquet need them before the first row."""
+    """Finds every key and its type in one pass, since CSV and Parquet output need them before the first row."""
     seen: defaultdict[str, set[str]] = defaultdict(set)
     for sheet in sheets:
         for _, row in sheet.rows():

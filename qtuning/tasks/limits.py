@@ -3,9 +3,9 @@
 from qtuning.errors import DataError
 
 FILE_BYTES = 2 * 1024**3
-"""One file, packed or unpacked."""
+"""The largest size of one file, packed or unpacked."""
 JSON_DOCUMENT_BYTES = 256 * 1024**2
-"""YAML, and JSON other than JSON Lines, which are held in memory whole."""
+"""The largest size of YAML, and of JSON other than JSON Lines, since these are held in memory whole."""
 LINE_CHARACTERS = 16_000_000
 FIELD_CHARACTERS = 1_000_000
 LABEL_CHARACTERS = 1_000

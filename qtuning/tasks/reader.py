@@ -33,7 +33,7 @@ def read_task(source: Any, options: ReadOptions = DEFAULT_OPTIONS, *, seed: int 
 
 
 def read_splits(opened: Source, roles: Roles, options: ReadOptions) -> TaskData:
-    """As they are given: any of them may be empty."""
+    """Reads each split as the source gives it. Any of them may be empty."""
     tally, kind = Tally(), kind_of(roles)
     tables = dict.fromkeys(SPLITS, schema_of(roles).empty_table())
     for split in filter(opened.splits.get, SPLITS):

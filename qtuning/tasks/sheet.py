@@ -17,7 +17,7 @@ HEAD_ROWS = 1000
 
 @dataclass(frozen=True)
 class Fault:
-    """Why one row cannot be used, and how to mend it. `remedy` has no full stop: an alternative may follow it."""
+    """Why a row cannot be used, and how to mend it. `remedy` has no full stop, because a message may continue it."""
 
     cause: str
     remedy: str
@@ -46,14 +46,14 @@ class Sheet:
     rows: Callable[[], Iterator[Row]]
     """Starts a new pass over the rows."""
     unit: str = "row"
-    """What the rows' numbers count."""
+    """What messages call a row's number, such as "line" or "record"."""
     schema: pa.Schema | None = None
-    """`None` where any row may bring keys and types of its own."""
+    """The types of the columns, or None if any row may bring keys and types of its own."""
     class_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each `ClassLabel` column, the names that its numbers stand for."""
     notes: tuple[str, ...] = ()
     from_cells: bool = False
-    """Whether a spreadsheet could have saved it."""
+    """Whether it comes from a format that spreadsheets save, such as CSV or .xlsx."""
     several: bool = False
     """Whether its label column holds a list of labels in each row."""
 
@@ -62,7 +62,7 @@ class Sheet:
         return [row for _, row in islice(self.rows(), HEAD_ROWS) if row and not isinstance(row, Fault)]
 
     def converted(self, convert: Callable[[dict[str, Any]], dict[str, Any] | Fault], **changes: Any) -> "Sheet":
-        """With each row that is neither bad nor blank put through `convert`."""
+        """A copy of the sheet in which `convert` is applied to each row that is neither bad nor blank."""
 
         def rows() -> Iterator[Row]:
             return ((n, row if not row or isinstance(row, Fault) else convert(row)) for n, row in self.rows())
@@ -82,7 +82,7 @@ class Source:
     origin: str
     """How the log refers to it."""
     splits: Mapping[str, Sequence[Sheet]]
-    """Several sheets in a split are its shards, in order."""
+    """The sheets of each split. Several sheets are its shards, in order."""
     revision: str | None = None
     notes: tuple[str, ...] = ()
 
@@ -100,7 +100,7 @@ def keyed_sheet(name: str, rows: Callable[[], Iterator[Row]], unit: str, notes: 
 
 
 def spell(value: Any) -> str:
-    """A value as its author would type it. A missing one is empty."""
+    """Turns a value into the text that its author would type. A missing value gives ""."""
     if isinstance(value, str):
         return value
     if isinstance(value, TypedFloat):

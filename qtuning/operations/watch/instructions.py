@@ -1,4 +1,4 @@
-"""NAME.toml, beside a task's file or folder in a watched source: what `add` takes as options."""
+"""Reads NAME.toml, which lies beside a task's file in a watched source and holds the options of `add`."""
 
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -47,6 +47,6 @@ def read_instructions(path: Path) -> Instructions:
 
 
 def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads `gate.max_drop = 0` as a table within a table."""
+    """Flattens nested tables into dotted keys, since TOML reads `gate.max_drop = 0` as a table within a table."""
     for key, value in table.items():
         yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -14,7 +14,7 @@ from qtuning.tasks import limits
 
 
 def members(name: str, path: Path) -> list[str] | None:
-    """The files in it, less hidden ones. None unless it is a zip file, and not a workbook."""
+    """Lists the files in a zip file, without hidden ones. Returns None for a workbook or any other kind of file."""
     with path.open("rb") as file:
         if file.read(4) not in (b"PK\x03\x04", b"PK\x05\x06") or name.lower().endswith(".xlsx"):
             return None

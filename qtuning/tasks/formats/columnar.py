@@ -39,7 +39,10 @@ def read_parquet(name: str, path: Path) -> Sheet:
 
 
 def _safe_batch_rows(name: str, path: Path, metadata: pq.FileMetaData) -> int:
-    """Holds the decoded size to the limit before any text is decoded. The footer counts a repeated value only once."""
+    """Checks the decoded size against the limit, and returns how many rows can be decoded at a time.
+
+    The footer's sizes do not suffice, because they count a repeated value only once.
+    """
     chunks = [
         metadata.row_group(g).column(c) for g in range(metadata.num_row_groups) for c in range(metadata.num_columns)
     ]

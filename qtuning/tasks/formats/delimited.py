@@ -25,10 +25,10 @@ from qtuning.tasks.sheet import Fault, Sheet
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
-"""Stands in where there is one column, so that a comma in a text is only a comma."""
+"""The separator of a file with one column. It never occurs, so a comma in a text stays part of the text."""
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _LONE_RETURN, _ITS_STAND_IN = re.compile(r"\r(?!\r*\n?\Z)"), "\udbff"
-"""The csv module would end a row there. No file decodes to the stand-in."""
+"""The csv module would end a row at a lone carriage return, so it is swapped for a surrogate while a row is parsed."""
 
 
 def read_delimited(file: TextFile, options: ReadOptions) -> Sheet:
@@ -52,7 +52,10 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Sheet:
 
 
 def _without_header(file: TextFile, options: ReadOptions) -> Sheet:
-    """The separator is the first that gives the most rows the same several cells. Texts often hold commas."""
+    """Reads a table with no header. Its separator is the one that cuts the most rows into equally many cells.
+
+    The comma is tried last, because texts often hold commas.
+    """
     shapes = []
     for mark in "\t|;,":
         rows = (cells for _, cells in islice(_records(file, 0, {"delimiter": mark}), TITLE_ROWS))
@@ -66,9 +69,10 @@ def _without_header(file: TextFile, options: ReadOptions) -> Sheet:
 
 
 def _with_quoting(file: TextFile, start: int, dialect: dict[str, Any]) -> dict[str, Any]:
-    """Many TSV files have no quoting, and a text in them may begin with a quote.
+    """Turns quoting off for a TSV file that does not use it, where a text may simply begin with a quote.
 
-    A quoted field that spans lines leaves a line with too few tabs. Whole lines with stray quotes mean there is none.
+    Lines that have all their tabs and an unmatched quote suggest such a file. Lines with too few tabs suggest quoted
+    fields that span lines.
     """
     if dialect["delimiter"] != "\t":
         return dialect
@@ -91,7 +95,10 @@ def _rough_cells(line: str, marks: str) -> list[str]:
 
 
 def _dialect(header: str, options: ReadOptions) -> dict[str, Any]:
-    """The sniffer sees only the header, since free text misleads it, and the separators that set known names apart."""
+    """Finds the separator from the header alone, since free text misleads csv.Sniffer.
+
+    The candidates are the separators that cut the most known column names out of the header.
+    """
     scores = {mark: roles_named(_rough_cells(header, mark), options) for mark in _SEPARATORS}
     marks = "".join(mark for mark, score in scores.items() if score == max(scores.values()))
     try:
@@ -102,7 +109,7 @@ def _dialect(header: str, options: ReadOptions) -> dict[str, Any]:
 
 
 def _records(file: TextFile, start: int, dialect: dict[str, Any]) -> Iterator[Cells]:
-    """Records with their first line's number. A broken quote spoils only that line: the rest are read again."""
+    """Yields each record with the number of its first line. After a broken quote, parsing resumes on the next line."""
     unread = _whole_rows(islice(file.lines(), start, None), dialect["delimiter"])
     again: deque[str] = deque()
     record: list[str] = []
@@ -128,7 +135,7 @@ def _records(file: TextFile, start: int, dialect: dict[str, Any]) -> Iterator[Ce
 
 
 def _whole_rows(lines: Iterator[str], separator: str) -> Iterator[str]:
-    """In a file of mixed line ends, a carriage return between two rows with all their fields does end the first."""
+    """Splits a line at a lone carriage return if both parts have all their fields, as in files with mixed line ends."""
     first = next(lines, "")
     width = first.count(separator)
     for line in chain([first], lines):
@@ -145,7 +152,7 @@ def _misquoted(line: str, separator: str) -> list[str] | Fault:
 
 
 def _is_list_of_texts(name: str, lines: Sequence[str], options: ReadOptions) -> bool:
-    """True of a `.txt` file without a header, unless its lines may hold labels as well."""
+    """Whether this is a `.txt` file with one text a line, and no separator that could set off a label."""
     if options.text or not name.lower().removesuffix(".gz").endswith(".txt"):
         return False
     texts = [line for line in lines if line.strip()]

@@ -20,11 +20,11 @@ from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Sheet
 
 TEXT_FORMATS = (read_json, read_fasttext, read_rasa)
-"""Each gives None for a file that is not in its format."""
+"""Each function returns None for a file that is not in its format."""
 
 
 def open_file(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> dict[str, Sheet]:
-    """The file's table as `train`. A workbook or a JSON document can hold other splits too."""
+    """Opens a file's tables by split. Most formats hold one, as `train`. A workbook or JSON can hold several."""
     limits.check_size(name, path.stat().st_size)
     if _signature(path).startswith(b"\x1f\x8b"):
         try:

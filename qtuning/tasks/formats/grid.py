@@ -17,11 +17,11 @@ Cells = tuple[int, list[str] | Fault]
 
 
 def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
-    """The index of the row that names the columns, if one has names that we know.
+    """The index of the header row, or None if no row has a known column name.
 
-    A value such as "question" can look like a name. So a row that names only a text must also open a table:
-    it stands first, under an empty row, or under a narrower title. A row that names a label too replaces such a
-    header only from right below it, or from under an empty row.
+    A value such as "question" can look like a name. So a row that names only a text column counts only if it is the
+    first, or stands under an empty row or a narrower title. A later row that also names a label column replaces it
+    only if it stands right below it, or under an empty row.
     """
     filled = [_filled(row) for row in head]
     first = next((index for index, count in enumerate(filled) if count), 0)
@@ -40,7 +40,7 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int | No
 
 
 def likely_header(head: Sequence[Sequence[str]]) -> int:
-    """Where no name is known: the first row of several cells, else the first that has any."""
+    """Guesses the header of a table with no known column name: the first row of several cells, or else of one."""
     widths = [min(_filled(row), 2) for row in head]
     return widths.index(max(widths))
 
@@ -48,7 +48,7 @@ def likely_header(head: Sequence[Sequence[str]]) -> int:
 def grid_sheet(
     name: str, header: Sequence[str], cells: Callable[[], Iterator[Cells]], unit: str, notes: tuple[str, ...]
 ) -> Sheet:
-    """`cells` gives the rows under the header."""
+    """Makes a sheet from a header, and from `cells`, which yields the rows under it."""
     columns = _column_names(header)
     named = max((index + 1 for index, cell in enumerate(header) if cell.strip()), default=0)
     padding = [""] * len(columns)
@@ -73,7 +73,7 @@ def grid_sheet(
 
 
 def numbered_header(width: int, options: ReadOptions) -> list[str]:
-    """For a table with none of its own."""
+    """Names the columns of a table without a header by their numbers. A single column is called `text`."""
     return ["text"] if width == 1 and not options.text else [str(place) for place in range(1, width + 1)]
 
 
@@ -107,7 +107,7 @@ def continues(rows: Sequence[Sequence[str]], table: Sequence[Sequence[str]]) -> 
 
 
 def _column_names(header: Sequence[str]) -> list[str]:
-    """A column with no name, or with an earlier column's, is named after its place."""
+    """Gives each column a unique name, by adding its number to a name that is empty or already taken."""
     names: dict[str, None] = {}
     for place, cell in enumerate(header, 1):
         name = cell.strip()

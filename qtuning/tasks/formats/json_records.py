@@ -39,7 +39,10 @@ _NOT_AN_OBJECT = Fault(
 
 
 def read_json(file: TextFile, options: ReadOptions) -> dict[str, Sheet] | None:
-    """It also takes a file under a comment or a code fence, so that the message is about that line."""
+    """Opens a JSON or JSON Lines file, or returns None for another format.
+
+    JSON under a comment or a code fence counts too, so that the error can name that line.
+    """
     head = [line.strip() for line in _head(file, 3)]
     if not _OPENING.match("\n".join(line for line in head if not line.startswith(("//", "```")))):
         return None
@@ -70,7 +73,7 @@ def read_json(file: TextFile, options: ReadOptions) -> dict[str, Sheet] | None:
 
 
 def _tables_by_split(document: Any) -> dict[str, list[Any]]:
-    """Nothing unless it has a table under the name of each of several splits."""
+    """The tables of a document such as {"train": [...], "test": [...]}, by key. It is empty for other documents."""
     named = {key: value for key, value in document.items() if split_called(key)} if isinstance(document, dict) else {}
     tables = {key: value if isinstance(value, list) else _unwrap(value) for key, value in named.items()}
     found = {key: table for key, table in tables.items() if table is not None}
@@ -95,7 +98,7 @@ def _lines(file: TextFile) -> Iterator[Row]:
 
 
 def _values(name: str, text: str) -> Iterator[tuple[int, Any]]:
-    """The items of an array, or values that follow each other, one at a time with the line that each starts on."""
+    """Yields each item of a JSON array, or each of several values in a row, with the line that it starts on."""
     position = _skip_gap(text, 0)
     in_array = text.startswith("[", position)
     position += in_array
@@ -121,7 +124,7 @@ def _skip_gap(text: str, position: int) -> int:
 
 
 def _unwrap(document: Any) -> list[Any] | None:
-    """The rows inside one object, in the shapes that APIs and `DataFrame.to_json` write. None if it is a row."""
+    """The rows inside an object that an API, Rasa or `DataFrame.to_json` wrote. None if the object is itself a row."""
     if not isinstance(document, dict) or not document:
         return None
     if isinstance(rasa := document.get("rasa_nlu_data"), dict):  # Its other lists are synonyms, regexes and lookups.

@@ -13,7 +13,7 @@ from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet
 
 _ENTITY = re.compile(r"\[([^\[\]]*)\](\([^()]*\)|\{[^{}]*\}|\[\{.*?\}\])")
-"""Words of a text that are marked as an entity."""
+"""Matches entity markup, such as `[Rome](city)`. The first group is the marked words."""
 
 
 def read_rasa(file: TextFile, _options: ReadOptions) -> dict[str, Sheet] | None:
@@ -34,7 +34,7 @@ def read_rasa(file: TextFile, _options: ReadOptions) -> dict[str, Sheet] | None:
 
 
 def _rows(entry: yaml.Node) -> Iterator[Row]:
-    """Synonyms, regexes and lookup tables have examples too, but no intent."""
+    """Yields the examples of an intent. Synonyms, regexes and lookup tables have no intent, and yield nothing."""
     intent, examples = _field(entry, "intent"), _field(entry, "examples")
     if not isinstance(intent, yaml.ScalarNode) or examples is None:
         return

@@ -38,7 +38,7 @@ _DIGITS = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 
 def read_workbook(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> dict[str, Sheet]:
-    """The one worksheet that holds a table, as `train`; or the worksheets that are named after splits."""
+    """Opens the one worksheet that holds a table as `train`, or else the worksheets that are named after splits."""
     with _reading(name), warnings.catch_warnings(action="ignore"):  # it warns of styles that it does not keep
         with zipfile.ZipFile(path) as archive:
             limits.check_size(name, sum(part.file_size for part in archive.infolist()), unpacked=True)
@@ -76,7 +76,7 @@ def read_workbook(name: str, path: Path, options: ReadOptions, cleanup: ExitStac
 
 
 def write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
-    """A string stays text, so Excel neither runs it nor makes a number or a date of it."""
+    """Writes rows to a workbook. Strings are typed as text, so Excel neither runs nor converts them."""
     book = openpyxl.Workbook(write_only=True)
     page = book.create_sheet("rows")
 

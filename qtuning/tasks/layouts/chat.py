@@ -1,4 +1,4 @@
-"""Conversations, as chat models are trained on. The last reply is the target, and what leads to it the text."""
+"""Conversations for chat models. The last reply becomes the target, and the turns before it become the text."""
 
 from typing import Any
 
@@ -32,13 +32,13 @@ def read_chat(sheet: Sheet, options: ReadOptions) -> Sheet | None:
         return others | {"text": "\n".join(lines)}
 
     shared = len(systems) == 1 and any(systems)
-    notes = (f"{sheet.name}: every conversation has the same system message, which was left out.",) * shared
+    notes = (f"{sheet.name}: every conversation has the same system message, which was left out.",) if shared else ()
     columns = ["text", *(["target"] if answered else (name for name in sheet.columns if name != column))]
     return sheet.converted(convert, columns=columns, notes=sheet.notes + notes)
 
 
 def _turns(messages: Any) -> list[tuple[str, str]]:
-    """Who says what, with `role` and `content` as OpenAI has them, or `from` and `value` as ShareGPT does."""
+    """The speaker and the words of each turn, from OpenAI's `role` and `content` or ShareGPT's `from` and `value`."""
     if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
         return []
     said = ((spell(one.get("role", one.get("from"))), one.get("content", one.get("value"))) for one in messages)

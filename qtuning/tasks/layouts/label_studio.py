@@ -8,10 +8,10 @@ from qtuning.tasks.sheet import Fault, Sheet
 
 _DISAGREE = Fault("its annotations disagree", "Mark one as the ground truth")
 _ROLES = {"choices": "label", "taxonomy": "label", "rating": "label", "text": "target"}
-"""By the key of a result's value."""
+"""The role that each kind of result fills, by the key in the result's `value`."""
 
 Control = tuple[str, str]
-"""Its name, and the role that it fills."""
+"""A control of the labelling interface, as its name and the role that its answers fill."""
 
 
 def read_label_studio(sheet: Sheet, options: ReadOptions) -> Sheet | None:
@@ -37,11 +37,9 @@ def read_label_studio(sheet: Sheet, options: ReadOptions) -> Sheet | None:
         return row["data"] | {column: answer} if given else {}
 
     left_out = sum(not annotations for annotations in made)
-    notes = (f"{sheet.name}: tasks that were skipped or not yet labelled were left out: {left_out:,}.",) * bool(
-        left_out
-    )
+    note = f"{sheet.name}: tasks that were skipped or not yet labelled were left out: {left_out:,}."
     columns = [*{name: None for row in head for name in row["data"] if name != column}, column]
-    return sheet.converted(convert, columns=columns, notes=sheet.notes + notes)
+    return sheet.converted(convert, columns=columns, notes=(*sheet.notes, note) if left_out else sheet.notes)
 
 
 def _is_task(row: dict[str, Any]) -> bool:
@@ -49,7 +47,7 @@ def _is_task(row: dict[str, Any]) -> bool:
 
 
 def _annotations(row: dict[str, Any]) -> list[dict[Control, list[Any]]]:
-    """Those that count: the ground truth if there is one, and else all that were not cancelled."""
+    """The answers of a task's ground-truth annotation if it has one, or else of all that were not cancelled."""
     kept = [one for one in _objects(row["annotations"]) if not one.get("was_cancelled")]
     return [_answers(one) for one in [one for one in kept if one.get("ground_truth")] or kept]
 

@@ -1,4 +1,4 @@
-"""Prodigy's JSON Lines. Each is a question with its `answer`: about one `label`, or with options to `accept`."""
+"""Prodigy's JSON Lines. Each line has an `answer` about one `label`, or a list of chosen options in `accept`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ def read_prodigy(sheet: Sheet, options: ReadOptions) -> Sheet | None:
                 labels.append(row.get("label"))
 
     def rows() -> Iterator[Row]:
-        """A text that was asked about once for each label is one row, with all that were accepted."""
+        """Yields the accepted rows. A text that was accepted under several labels becomes one row with all of them."""
         merged: set[str] = set()
         for number, row in sheet.rows():
             if isinstance(row, Fault):
@@ -45,7 +45,7 @@ def read_prodigy(sheet: Sheet, options: ReadOptions) -> Sheet | None:
                 yield number, row | {column: labels}
 
     counts = ", ".join(f"{count:,} {what}" for what, count in left_out.items())
-    notes = (f"{sheet.name}: only accepted rows were read. Left out: {counts}.",) * bool(left_out)
+    notes = (f"{sheet.name}: only accepted rows were read. Left out: {counts}.",) if left_out else ()
     columns = [*(name for name in sheet.columns if name not in ("answer", "accept", "label")), column]
     return replace(sheet, rows=rows, columns=columns, schema=None, notes=sheet.notes + notes)
 

@@ -27,7 +27,7 @@ SAVED_DATASET_MARKS = ("dataset_dict.json", "state.json")
 
 
 Fetch = Callable[[list[str]], Mapping[str, Path]]
-"""From some of a folder's files to where they can be read."""
+"""Takes the names of some of a folder's files, and returns a local path for each."""
 
 
 def open_path(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -> Source:
@@ -52,7 +52,7 @@ def open_path(name: str, path: Path, options: ReadOptions, cleanup: ExitStack) -
 def open_folder(
     name: str, origin: str, files: Collection[str], fetch: Fetch, options: ReadOptions, cleanup: ExitStack
 ) -> Source:
-    """On disk, on S3 or in a zip file. Only what is read is fetched."""
+    """Opens a folder on disk, on S3 or in a zip file. Only its data files are fetched."""
     on_top = {split_named(file) for file in files if "/" not in file and _DATA_FILE.fullmatch(file)}
     if "train" not in on_top and (texts := texts_by_split(files)):
         read = [file for own in texts.values() for file in own]
@@ -105,7 +105,7 @@ def _open_one(name: str, origin: str, path: Path, options: ReadOptions, cleanup:
 
 
 def _without_wrapping(files: list[str]) -> dict[str, str]:
-    """Each file by its path below the folders that all of them lie in."""
+    """Maps each file's path without the leading folders that all files share to its full path."""
     shared = os.path.commonprefix([file.split("/")[:-1] for file in files])  # noqa: RUF071
     return {"/".join(file.split("/")[len(shared) :]): file for file in files}
 

@@ -21,7 +21,7 @@ UNLABELLED = "unsup"
 
 
 def texts_by_split(files: Iterable[str]) -> dict[str, list[str]]:
-    """Nothing unless the training texts lie in two or more folders."""
+    """The text files of each split. It is empty unless the training texts lie in two or more label folders."""
     splits: dict[str, list[str]] = {}
     for file in sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file)):
         *folders, name = file.split("/")

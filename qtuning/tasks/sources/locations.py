@@ -1,4 +1,4 @@
-"""Tells a path from a URL, a Hub id and a Python object."""
+"""Opens a source, which may be a path, an S3 URL, a Hub id, standard input or a Python object."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _HUB_SCHEME = "hf://datasets/"
 
 @contextmanager
 def open_source(source: Any, options: ReadOptions) -> Iterator[Source]:
-    """Downloads and unpacked copies last until the block ends."""
+    """Opens a source of rows. Downloads and unpacked copies are deleted when the block ends."""
     with ExitStack() as cleanup:
         if not isinstance(source, str | os.PathLike):
             yield open_object(source)
