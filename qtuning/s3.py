@@ -46,10 +46,15 @@ class S3Prefix:
             for page in pages.paginate(Bucket=self.bucket, Prefix=self.prefix + below):
                 yield from ((item["Key"].removeprefix(self.prefix), item) for item in page.get("Contents", ()))
 
-    def request(self, operation: str, key: str, *unless: int | str, **options: Any) -> Any:
-        """The reply, or None if S3 answers with a status or an error code in `unless`. Call it inside `explained`."""
+    def request(self, operation: str, key: str | None, *unless: int | str, **options: Any) -> Any:
+        """The reply, or None if S3 answers with a status or an error code in `unless`.
+
+        Call it inside `explained`. `key` is None for a request about the bucket.
+        """
+        if key is not None:
+            options["Key"] = key
         try:
-            return getattr(self.client, operation)(Bucket=self.bucket, Key=key, **options)
+            return getattr(self.client, operation)(Bucket=self.bucket, **options)
         except exceptions.ClientError as error:
             if set(unless).isdisjoint(_answer(error)):
                 raise

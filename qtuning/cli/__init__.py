@@ -10,6 +10,7 @@ from qtuning.cli import audit, curate, demo, learn, schedule, serve, start, undo
 from qtuning.cli.terminal import complain
 from qtuning.environment import collect_less, set_defaults
 from qtuning.errors import InputError, QTuningError
+from qtuning.scratch import remove_abandoned
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="rich")
 
@@ -50,6 +51,7 @@ def options(
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 1 when the work failed, and 2 for bad usage or bad input."""
     set_defaults()
+    remove_abandoned()
     if arguments is None:
         collect_less()
     try:

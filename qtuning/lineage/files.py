@@ -6,8 +6,6 @@ from typing import Any
 
 from qtuning.store.objects import Ref
 
-CORE = {"no_scm": True, "remote": "store", "check_update": False}
-
 
 def document(value: Any) -> bytes:
     return json.dumps(value, indent=1).encode() + b"\n"
@@ -19,13 +17,5 @@ def tracked(files: Mapping[str, Ref]) -> list[dict[str, Any]]:
 
 
 def pointer(files: Mapping[str, Ref]) -> bytes:
-    """A .dvc file."""
-    return document({"outs": tracked(files)})
-
-
-def config(remote: str) -> bytes:
-    """A .dvc/config whose only remote is the store."""
-    from configobj import ConfigObj
-
-    sections = {"core": CORE, 'remote "store"': {"url": remote, "verify": True}}
-    return "\n".join([*ConfigObj(sections, interpolation=False).write(), ""]).encode()
+    """A .dvc file whose outputs `dvc push` leaves out."""
+    return document({"outs": [out | {"push": False} for out in tracked(files)]})

@@ -1,13 +1,12 @@
 """Writes the log as a DVC pipeline: a stage for every step that was ever published, undone ones too."""
 
-import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from qtuning.atomic import write_whole
 from qtuning.lineage import files
+from qtuning.lineage.remote import LOCAL_REMOTE, configure, copy_in_store, fill_remote
 from qtuning.store.encoding import sha256
 from qtuning.store.local import read_note, write_note
 from qtuning.store.objects import Objects, Ref
@@ -22,7 +21,6 @@ START = "start"
 
 PIPELINE = """\
 # qtuning writes this pipeline from the stream's log. A stage trains one step again and never publishes.
-# Never run `dvc gc --cloud` here: the remote is the store itself.
 vars:
   - lineage/steps.json
 stages:
@@ -37,10 +35,13 @@ stages:
         - lineage/data/${item.arrival}/validation.parquet
         - lineage/data/${item.arrival}/test.parquet
       outs:
-        - lineage/steps/${item.id}/snapshot.safetensors
-        - lineage/steps/${item.id}/memory.safetensors
+        - lineage/steps/${item.id}/snapshot.safetensors:
+            push: false
+        - lineage/steps/${item.id}/memory.safetensors:
+            push: false
       metrics:
-        - lineage/steps/${item.id}/metrics.json
+        - lineage/steps/${item.id}/metrics.json:
+            push: false
 """
 
 
@@ -56,41 +57,60 @@ def data_id(step: Step) -> int | str:
 
 
 def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
-    """Reads only the entries that `index_file` does not cover yet."""
-    index = read_note(index_file) if (root / "dvc.lock").exists() and (root / STEPS).is_dir() else None
-    if index and index["revision"] == head:
-        return
-    index = index or {"revision": -1, "steps": {}, "stages": {}}
+    """Brings the view and its remote up to the revision `head`."""
+    index = None
+    if is_outdated(root):
+        configure(root, str(root / LOCAL_REMOTE))  # At once, since what follows fails on a damaged store.
+    elif (root / "dvc.lock").exists() and (root / STEPS).is_dir():
+        index = read_note(index_file)
+    if not index or "objects" not in index:
+        index = {"revision": -1, "steps": {}, "stages": {}, "objects": []}
+    if index["revision"] != head:
+        index = _extend(root, store, head, index)
+        write_note(index_file, index)
+    fill_remote(root, store.backend, index["objects"])
+
+
+def is_outdated(root: Path) -> bool:
+    """Whether qtuning 0.2 or earlier wrote the view. Its remote is then the record itself."""
+    return (root / "dvc.yaml").exists() and b"push: false" not in (root / "dvc.yaml").read_bytes()
+
+
+def copy_to_remote(store: Store, revision: Revision) -> None:
+    """Gives the store's DVC remote the steps that this revision published. It is for workers, which keep no view."""
+    keys = [key for ref, step in revision.published() for key in _named_keys(store.objects, ref, step)]
+    copy_in_store(store.backend, keys)
+
+
+def _extend(root: Path, store: Store, head: int, index: dict[str, Any]) -> dict[str, Any]:
+    """Adds the entries that `index` does not cover yet to the view's files. Returns the new index."""
+    steps, stages, keys = index["steps"], index["stages"], set(index["objects"])
     for entry in store.log.chain(index["revision"] + 1, head):
-        for ref, step in Revision(store.objects, entry).published() if entry.new_steps or entry.kind == "erase" else ():
+        has_steps = entry.new_steps or entry.kind == "erase"
+        for ref, step in Revision(store.objects, entry).published() if has_steps else ():
+            keys.update(_named_keys(store.objects, ref, step))
             if erasure_of(store.objects, step):  # It cannot be trained again, but later steps still start from it.
                 memory = files.pointer({"memory.safetensors": store.objects.current(step.training.memory)})
                 write_whole(root / STEPS / step_id(ref) / "memory.safetensors.dvc", memory)
                 continue
             name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', step.task)}-{step_id(ref)}"
-            index["steps"][name] = {"id": step_id(ref), "parent": step_id(step.parent), "arrival": data_id(step)}
-            index["stages"][f"learn@{name}"] = _write_step(root, store.objects, ref, step)
-    # Both are the user's to extend, with credentials for example.
-    _write_once(root / ".dvc/config", files.config(_remote(root / ".dvc", store.url)))
-    _write_once(root / ".dvcignore", b"/.qtuning/\n/store/\n")
+            steps[name] = {"id": step_id(ref), "parent": step_id(step.parent), "arrival": data_id(step)}
+            stages[f"learn@{name}"] = _write_step(root, store.objects, ref, step)
+    if not (root / ".dvcignore").exists():  # It is the user's to extend.
+        write_whole(root / ".dvcignore", b"/.qtuning/\n/store/\n")
     write_whole(root / STEPS / START / "memory.safetensors", b"")
-    write_whole(root / f"{STEPS}.json", files.document({"steps": index["steps"]}))
+    write_whole(root / f"{STEPS}.json", files.document({"steps": steps}))
+    write_whole(root / "dvc.lock", files.document({"schema": "2.0", "stages": stages}))
     write_whole(root / "dvc.yaml", PIPELINE.encode())
-    write_whole(root / "dvc.lock", files.document({"schema": "2.0", "stages": index["stages"]}))
-    write_note(index_file, {**index, "revision": head})
+    return {"revision": head, "steps": steps, "stages": stages, "objects": sorted(keys)}
 
 
-def _remote(folder: Path, url: str) -> str:
-    """A path that DVC or its config file would misread is reached through a link."""
-    if not Path(url).is_absolute():
-        return url
-    path = os.path.relpath(url, folder) if Path(url).is_relative_to(folder.parent) else url
-    if not re.search(r"[{}%\"'\n\r]", path):
-        return path
-    folder.mkdir(exist_ok=True)
-    with suppress(FileExistsError):
-        (folder / "store").symlink_to(path)
-    return "store"
+def _named_keys(objects: Objects, logged: Ref, step: Step) -> list[str]:
+    """The keys of the objects that the view names for this step."""
+    named = [step.training.memory]
+    if not erasure_of(objects, step):
+        named += [logged, step.training.snapshot, step.metrics, *step.data.splits.values()]
+    return [objects.current(ref).key for ref in named]
 
 
 def _write_step(root: Path, objects: Objects, logged: Ref, step: Step) -> dict[str, Any]:
@@ -111,8 +131,3 @@ def _write_step(root: Path, objects: Objects, logged: Ref, step: Step) -> dict[s
         "deps": files.tracked(deps),
         "outs": files.tracked({f"{STEPS}/{name}/{path}": out for path, out in outs.items()}),
     }
-
-
-def _write_once(path: Path, data: bytes) -> None:
-    if not path.exists():
-        write_whole(path, data)

@@ -11,11 +11,15 @@ from qtuning.operations.commits import Proposal, append
 from qtuning.settings import Machine, Settings
 from qtuning.settings.keys import changed, split_local
 from qtuning.store.backend import open_backend
+from qtuning.store.folder import Folder
+from qtuning.store.layout import FOLDERS
 from qtuning.store.schema import State
 from qtuning.workspace.config import CONFIG
+from qtuning.workspace.permissions import close_to_others
 from qtuning.workspace.workspace import Workspace
 
-_OURS = (CONFIG, ".qtuning", ".dvc", ".dvcignore", "dvc.yaml", "dvc.lock", "lineage")
+_FOLDERS = (".qtuning", ".dvc", "lineage")
+_FILES = (CONFIG, ".dvcignore", "dvc.yaml", "dvc.lock")
 
 
 def init(folder: Path, model: str, store: str | None, changes: Mapping[str, Any]) -> Workspace:
@@ -33,8 +37,7 @@ def start_once(folder: Path, store: str | None, machine: Machine, first: Proposa
     """Takes up the stream of a run that died between its first entry and the workspace's config."""
     workspace = Workspace(folder, open_backend(store).url if store else "store", machine)
     if workspace.store.log.last(-1) == 0 and workspace.store.revision(0).state == first.state:
-        workspace.save(machine)
-        return workspace
+        return _finish(workspace)
     return _start(_new_workspace(folder, workspace.location, machine), first, reason)
 
 
@@ -42,8 +45,17 @@ def _start(workspace: Workspace, first: Proposal, reason: str | None) -> Workspa
     if workspace.store.log.last(-1) >= 0:
         raise _taken(workspace)
     _require_conditional_writes(workspace)
+    if isinstance(backend := workspace.store.backend, Folder):
+        close_to_others(backend.root, FOLDERS)
     if not append(workspace, None, first, reason=reason):
         raise _taken(workspace)
+    return _finish(workspace)
+
+
+def _finish(workspace: Workspace) -> Workspace:
+    """Closes the folder to other users, and writes the config that makes it a workspace."""
+    workspace.root.mkdir(parents=True, exist_ok=True)
+    close_to_others(workspace.root, _FOLDERS, (*_FILES, "store"))
     workspace.save(workspace.machine)
     return workspace
 
@@ -53,12 +65,11 @@ def _taken(workspace: Workspace) -> InputError:
 
 
 def clone(url: str, folder: Path) -> Workspace:
-    """Asks only that a log be there, so that a damaged store can be cloned and verified."""
+    """Makes a workspace for a store. It needs only a log there, so that a damaged store can be cloned and verified."""
     workspace = _new_workspace(folder, open_backend(url).url, Machine())
     if not any(workspace.store.backend.exists(workspace.store.log.key(number)) for number in (0, 1)):
         workspace.store.last_entry()
-    workspace.save(workspace.machine)
-    return workspace
+    return _finish(workspace)
 
 
 def _new_workspace(folder: Path, location: str, machine: Machine) -> Workspace:
@@ -68,7 +79,7 @@ def _new_workspace(folder: Path, location: str, machine: Machine) -> Workspace:
             raise InputError(f"{path!r} is not UTF-8, so the log could not name it. Choose another folder.")
     if folder.is_file():
         raise InputError(f"{folder} is a file. Choose a folder for the workspace.")
-    for name in _OURS:
+    for name in (*_FILES, *_FOLDERS):
         # An init that failed half-way leaves only caches, and may run again.
         if (folder / name).exists() and (name != ".qtuning" or (folder / name / "head").exists()):
             raise InputError(

@@ -25,17 +25,20 @@ class Backend(Protocol):
     def replace(self, key: str, data: bytes) -> None:
         """Overwrites. Only a repair and an erasure do this."""
 
+    def duplicate(self, key: str, target: str) -> bool:
+        """Gives `target` the bytes of `key`, without downloading them. Returns False if there is no such key."""
+
     def keys(self, prefix: str) -> Iterator[str]:
         """Every key below a prefix that ends in a slash."""
 
     def copies(self, key: str) -> int:
-        """How many versions of the key can still be read."""
+        """How many versions of the key can still be read, those of an object's copy in the DVC remote included."""
 
     def delete(self, key: str, *, keep_latest: bool = False) -> None:
-        """Every version. A key that is not there is no error."""
+        """Deletes every version of the key, and then of its copy in the DVC remote. A missing key is no error."""
 
     def require_delete(self) -> None:
-        """Raises if `delete` would be refused. It changes nothing."""
+        """Raises if `delete` could be refused, for lack of a right or by a retention lock. It changes nothing."""
 
 
 def open_backend(url: str, base: Path = Path()) -> Backend:

@@ -1,12 +1,13 @@
 """A store in a folder."""
 
 import os
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from qtuning.atomic import sync_folder, write_durably
 from qtuning.errors import StoreError, StoreUnavailableError
+from qtuning.store.layout import DVC_REMOTE, with_dvc_copy
 
 
 class Folder:
@@ -26,10 +27,24 @@ class Folder:
             return (self.root / key).exists()
 
     def create(self, key: str, data: bytes) -> bool:
-        return self._write(key, data, os.link)
+        return self._write(key, data, overwrite=False)
 
     def replace(self, key: str, data: bytes) -> None:
-        self._write(key, data, os.replace)
+        self._write(key, data, overwrite=True)
+
+    def duplicate(self, key: str, target: str) -> bool:
+        """Makes a hard link. Linux lets only its owner link a read-only file, so other users write a copy."""
+        with self._explained("write", target):
+            (self.root / target).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                (self.root / target).hardlink_to(self.root / key)
+            except FileNotFoundError:
+                return False
+            except OSError:
+                if (data := self.read(key)) is None:
+                    return False
+                self.replace(target, data)
+        return True
 
     def keys(self, prefix: str) -> Iterator[str]:
         with self._explained("list", prefix):
@@ -38,13 +53,13 @@ class Folder:
                     yield path.relative_to(self.root).as_posix()
 
     def copies(self, key: str) -> int:
-        return int(self.exists(key))
+        return sum(map(self.exists, with_dvc_copy(key)))
 
     def delete(self, key: str, *, keep_latest: bool = False) -> None:
-        if not keep_latest:
-            with self._explained("delete", key), suppress(FileNotFoundError):
-                (self.root / key).unlink()
-                _sync((self.root / key).parent)
+        for each in () if keep_latest else with_dvc_copy(key):
+            with self._explained("delete", each), suppress(FileNotFoundError):
+                (self.root / each).unlink()
+                sync_folder((self.root / each).parent)
 
     def require_delete(self) -> None:
         for folder, _, _ in os.walk(self.root):
@@ -53,27 +68,16 @@ class Folder:
                     f"Cannot delete from {folder}, so nothing changed. Erase as a user who may write there."
                 )
 
-    def _write(self, key: str, data: bytes, move: Callable[[Path, Path], None]) -> bool:
-        """The bytes reach the disk before they get their name, and the name before we return."""
-        target, draft = self.root / key, self.root / "tmp" / uuid.uuid4().hex
+    def _write(self, key: str, data: bytes, *, overwrite: bool) -> bool:
+        # DVC neither deletes a damaged file of the mode 444, nor changes that mode.
+        drafts, read_only = self.root / "tmp", key.startswith(("files/", DVC_REMOTE))
         with self._explained("write", key):
-            _make_folder(draft.parent)
-            _make_folder(target.parent)
             try:
-                with draft.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                if key.startswith("files/"):  # DVC deletes a damaged object of its remote, unless it is read-only.
-                    draft.chmod(0o444)
-                move(draft, target)
+                write_durably(self.root / key, data, drafts=drafts, overwrite=overwrite, read_only=read_only)
             except FileExistsError:
                 return False
             except FileNotFoundError as error:
-                raise StoreUnavailableError(f"An erasure took away {draft} while it was written. Try again.") from error
-            finally:
-                draft.unlink(missing_ok=True)
-            _sync(target.parent)
+                raise StoreUnavailableError(f"An erasure took away the draft of {key}. Try again.") from error
         return True
 
     @contextmanager
@@ -84,18 +88,3 @@ class Folder:
             raise StoreError(
                 f"Cannot {verb} {key} in the store {self.url}: {error.strerror}. Fix that and run the command again."
             ) from error
-
-
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,39 +1,61 @@
 """A workspace's own copies of what an erasure deleted from the store."""
 
 import shutil
-import sqlite3
-from collections.abc import Iterable
-from contextlib import closing, suppress
+import tempfile
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
-from qtuning.errors import QTuningError
+from qtuning.lineage.remote import LOCAL_REMOTE
+from qtuning.lineage.view import DATA, STEPS
+from qtuning.scratch import remove_abandoned
+from qtuning.store.local import read_note, write_note
 
-_PREFECT = (
-    *(f"DELETE FROM {table}" for table in ("log", "artifact_collection", "event_resources", "events", "artifact")),
-    *(f"UPDATE {table} SET message = NULL, data = NULL" for table in ("flow_run_state", "task_run_state")),
-)
-"""All that `watch` tells its own Prefect server and that may quote a row. The runs themselves stay."""
+PREFECT_PASSWORD = "password"
+"""The file, in the folder of `watch`'s own Prefect server, that holds its password."""
+_TEMPORARY_DIRECTORIES_KEPT = 20
 
 
-def remove_traces(root: Path, private: Path, erased: Iterable[str]) -> None:
-    """It removes the DVC view too, which the caller writes again."""
-    for folder in (private / "cache", root / "lineage"):
+def remove_traces(root: Path, private: Path, erased: Collection[str]) -> None:
+    """Removes the caches and the DVC view, which the caller writes again."""
+    for folder in (private / "cache", root / LOCAL_REMOTE, root / STEPS, root / DATA):
         with suppress(FileNotFoundError):
             shutil.rmtree(folder)
-    for path in (private / "view", *(root / ".dvc/cache" / key for key in erased)):
-        path.unlink(missing_ok=True)
-    for path in (private / "prefect").glob("*/prefect.db"):
-        _scrub(path)
+    (private / "view").unlink(missing_ok=True)
+    for path in (cache / key for cache in _dvc_caches(root) for key in erased):
+        if path.is_file():
+            path.unlink(missing_ok=True)
+    for home in (private / "prefect").glob("*/"):
+        remove_unprotected_runs(home)
+    remove_abandoned_scratch(private)
 
 
-def _scrub(path: Path) -> None:
-    """In place, since the server may be running."""
-    try:
-        with closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:
-            for statement in (*_PREFECT, "VACUUM"):
-                database.execute(statement)
-            (busy, *_) = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-            if busy:
-                raise sqlite3.OperationalError("it is busy")
-    except sqlite3.Error as error:
-        raise QTuningError(f"{path} may hold erased text ({error}). Stop `watch`, and delete its folder.") from error
+def remove_unprotected_runs(home: Path) -> None:
+    """A Prefect server without a password is from qtuning 0.2 or earlier, which sent it messages that quote rows."""
+    if not (home / PREFECT_PASSWORD).exists():
+        for path in home.glob("prefect.db*"):
+            path.unlink(missing_ok=True)
+
+
+def remove_abandoned_scratch(private: Path) -> None:
+    """Looks in each temporary directory that this workspace was used with: a service may have another than a shell."""
+    note, current = private / "scratch", tempfile.gettempdir()
+    known = read_note(note) or []
+    if current not in known:
+        known = [current, *known][:_TEMPORARY_DIRECTORIES_KEPT]
+        with suppress(OSError):
+            write_note(note, known)
+    for parent in known:
+        remove_abandoned(Path(parent))
+
+
+def _dvc_caches(root: Path) -> set[Path]:
+    """The view's own cache, and any that DVC's config names for this workspace or for all of the user's."""
+    caches = {root / ".dvc/cache"}
+    if (root / ".dvc").is_dir():
+        from dvc.config import Config, ConfigError
+
+        for folder in (None, str(root / ".dvc")):
+            with suppress(ConfigError, KeyError):
+                caches.add(Path(Config(folder, validate=False)["cache"]["dir"]))
+    return caches

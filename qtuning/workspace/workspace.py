@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qtuning.errors import DamagedStoreError, SettingError
-from qtuning.lineage.view import write_view
-from qtuning.scratch import scratch_folder
+from qtuning.errors import DamagedStoreError, NotFoundError, SettingError, StoreError
+from qtuning.lineage.view import is_outdated, write_view
+from qtuning.scratch import remove_abandoned, scratch_folder
 from qtuning.settings import Machine
 from qtuning.settings.keys import changed
 from qtuning.store.backend import open_backend
@@ -21,7 +21,7 @@ from qtuning.store.revision import Revision
 from qtuning.store.store import Store
 from qtuning.workspace.config import find_root, read_workspace_config, write_workspace_config
 from qtuning.workspace.head_guard import HeadGuard
-from qtuning.workspace.traces import remove_traces
+from qtuning.workspace.traces import remove_abandoned_scratch, remove_traces
 
 if TYPE_CHECKING:
     from qtuning.inference.answerer import Answerer
@@ -46,14 +46,21 @@ class Workspace:
     @classmethod
     def open(cls, folder: Path) -> Workspace:
         root = find_root(folder)
-        return cls(root, *read_workspace_config(root))
+        workspace = cls(root, *read_workspace_config(root))
+        remove_abandoned_scratch(workspace.private)
+        with suppress(
+            OSError, StoreError, NotFoundError
+        ):  # The command that follows meets these too, and reports them.
+            if is_outdated(root):
+                workspace.update_view()
+        return workspace
 
     def save(self, machine: Machine) -> None:
         write_workspace_config(self.root, self.location, machine)
         self.machine, self._engine, self._answering = machine, None, None
 
     def head(self) -> Revision:
-        """An erasure that this workspace has not seen before takes its copies along."""
+        """The latest revision. If it has an erasure that is new to this workspace, the local copies are removed."""
         head = self.guard.head()
         if (erasures := self.store.erasures) != self._erasures:
             self._erasures = erasures
@@ -65,6 +72,7 @@ class Workspace:
         return head
 
     def remove_traces(self, head: Revision) -> None:
+        """Removes this workspace's copies of all that has been erased, and what dead processes left in scratch."""
         with self.locked("view"):
             remove_traces(self.root, self.private, self.store.objects.erased)
             if (self.root / "dvc.yaml").exists():
@@ -105,7 +113,7 @@ class Workspace:
         return self.answering(revision).load(snapshot.sha256, partial(self.store.objects.get, snapshot))
 
     def update_view(self) -> None:
-        """Brings the DVC view up to the head."""
+        """Brings the DVC view and its remote up to the head."""
         self.head()
         with self.locked("view"):
             write_view(self.root, self.store, self.guard.head().number, self.private / "view")
@@ -121,10 +129,11 @@ class Workspace:
 
 @contextmanager
 def scratch_workspace(store: str, machine: Mapping[str, Any] | None = None) -> Iterator[Workspace]:
-    """For a run that is given only a store's URL."""
+    """A temporary workspace, for a run that is given only a store's URL."""
     try:
         settings = changed(Machine(), machine or {})
     except SettingError as error:
         raise SettingError(f"{error} If a later release deployed this flow, upgrade qtuning on the worker.") from error
+    remove_abandoned()
     with scratch_folder() as folder:
         yield Workspace(folder, store, settings)

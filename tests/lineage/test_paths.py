@@ -42,7 +42,7 @@ def test_no_pull_deletes_a_damaged_object(tmp_path):
     stream.add("b", rows(2))
     paths = [tmp_path / "{store}" / workspace_of(stream).store.inbox.get(number).data.train.key for number in (1, 2)]
     for path, mode in zip(paths, (paths[0].stat().st_mode, 0o644), strict=True):  # The second is as format 1 wrote it.
-        path.unlink()
+        path.chmod(0o644)
         path.write_bytes(b"damaged")
         path.chmod(mode)
     assert "is damaged" in drain(stream)[0].reason

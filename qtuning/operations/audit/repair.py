@@ -5,6 +5,7 @@ from contextlib import suppress
 from qtuning.errors import DamagedStoreError
 from qtuning.operations.audit.inspection import HINTS, Inspection, is_sealed
 from qtuning.store.backend import open_backend
+from qtuning.store.layout import DVC_REMOTE
 from qtuning.store.objects import OBJECTS, Ref
 from qtuning.store.schema import State
 from qtuning.store.series import N, Series
@@ -13,7 +14,7 @@ from qtuning.workspace.workspace import Workspace
 
 
 def repair(workspace: Workspace, url: str) -> list[str]:
-    """Returns the keys that were restored. Each round may bring to light what a damaged object named."""
+    """Returns the keys that were restored. It repeats, since a restored record may name further damaged objects."""
     copy, store = Store(open_backend(url)), workspace.store
     if not any(copy.backend.keys("log/")):
         copy.last_entry()
@@ -24,13 +25,19 @@ def repair(workspace: Workspace, url: str) -> list[str]:
             data = copy.backend.read(key)
             if data is not None and _belongs(workspace, found, key, data):
                 store.backend.replace(key, data)
+                if store.backend.exists(DVC_REMOTE + key):  # It may be a link to the damaged file.
+                    store.backend.duplicate(key, DVC_REMOTE + key)
                 repaired.append(key)
         if len(repaired) == before:
             return repaired
 
 
 def _repairable(found: Inspection) -> set[str]:
-    """The copy may be from before an erasure. So until the head says what was erased, only that is repaired."""
+    """The damaged keys that may be restored now.
+
+    The copy may be older than an erasure. So while the list of erased keys cannot be read, only the log and the
+    objects that hold that list are restored.
+    """
     if found.knows_erasures:
         return found.problems.keys() - found.erased.keys()
     needed = set()
@@ -54,7 +61,10 @@ def _belongs(workspace: Workspace, found: Inspection, key: str, data: bytes) -> 
 
 
 def _fits(series: Series[N], records: dict[int, N], number: int, data: bytes, known_hash: str | None) -> bool:
-    """A record that is whole is never replaced: which of two histories is true is for a person to say."""
+    """Whether the copy's record continues our chain of hashes at `number`.
+
+    An intact record is never replaced: only a person can say which of two histories is true.
+    """
     if number in records:
         return False
     try:

@@ -1,19 +1,22 @@
 """A folder of a git repository as a source, at a branch or a tag. Its files may be tracked by git or by DVC."""
 
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
 from qtuning.errors import InputError
-from qtuning.lineage.pull import quiet_dvc
+from qtuning.lineage.pull import caches_in, quiet_dvc
 from qtuning.operations.watch.source import File, Source, SourceError
+from qtuning.scratch import scratch_folder
 
-GIT_SECONDS = 120
+LIST_SECONDS = 120
+CLONE_SECONDS = 3600
 
 
 class Repository(Source):
@@ -25,6 +28,7 @@ class Repository(Source):
         self.rev = rev or "HEAD"
         self.folder = PurePosixPath("/", path)
         self.location = f"{self.url}@{self.rev}:{self.folder}".rstrip("/")
+        self._cleanup = ExitStack()
 
     def revision(self) -> str:
         return self._commit
@@ -43,29 +47,20 @@ class Repository(Source):
         with self._explained(f"Check that `dvc push` has sent {file.path}"):
             self._tree.get_file(str(self.folder / file.path), str(target))
 
+    def close(self) -> None:
+        vars(self).pop("_tree", None)
+        self._cleanup.close()
+
     @cached_property
     def _commit(self) -> str:
-        """Asked of the remote without a clone, since most ticks find it where it was."""
+        """The commit that the branch or tag names. It takes no clone, since most ticks find that it has not moved."""
         names = (
             ["HEAD"]
             if self.rev == "HEAD"
             else [f"refs/heads/{self.rev}", f"refs/tags/{self.rev}^{{}}", f"refs/tags/{self.rev}"]
         )
-        try:
-            git = subprocess.run(
-                ["git", "ls-remote", "--", self.url, *names],
-                env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=GIT_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise SourceError(f"git did not list {self.url}: {error}. Check that git is installed.") from error
-        if git.returncode:
-            cause = git.stderr.strip().partition("\n")[0]
-            raise SourceError(f"git cannot read {self.url} ({cause}). Check the URL and git's credentials.")
-        commits = {name: commit for commit, name in map(str.split, git.stdout.splitlines())}
+        listed = self._git(LIST_SECONDS, "ls-remote", "--", self.url, *names)
+        commits = {name: commit for commit, name in map(str.split, listed.splitlines())}
         for name in names:
             if name in commits:
                 return commits[name]
@@ -73,14 +68,39 @@ class Repository(Source):
 
     @cached_property
     def _tree(self) -> Any:
+        """The commit's files. A checkout on this machine is read in place, with its own DVC cache and config."""
         from dvc.api import DVCFileSystem
+        from dvc.repo import Repo
 
-        return DVCFileSystem(self.url, rev=self._commit, skip_instance_cache=True)
+        if (Path(self.url) / ".git").exists():
+            return DVCFileSystem(self.url, rev=self._commit)
+        # DVC's own clone would stay in the temporary directory, with the rows in it.
+        commit, scratch = self._commit, self._cleanup.enter_context(scratch_folder())
+        self._git(CLONE_SECONDS, "clone", "--quiet", "--no-checkout", "--", self.url, str(scratch / "clone"))
+        clone = Repo(str(scratch / "clone"), rev=commit, uninitialized=True, config=caches_in(scratch), url=self.url)
+        return DVCFileSystem(self._cleanup.enter_context(clone))
+
+    def _git(self, seconds: int, *arguments: str) -> str:
+        try:
+            git = subprocess.run(
+                ["git", *arguments],
+                env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=seconds,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise SourceError(f"git did not read {self.url}: {error}. Check that git is installed.") from error
+        if git.returncode:
+            cause = git.stderr.strip().partition("\n")[0]
+            raise SourceError(f"git cannot read {self.url} ({cause}). Check the URL and git's credentials.")
+        return git.stdout
 
     @contextmanager
     def _explained(self, advice: str) -> Iterator[None]:
         try:
-            with quiet_dvc():
+            with quiet_dvc(), _clones_of_imports(self._cleanup):
                 yield
         except SourceError:
             raise
@@ -89,6 +109,21 @@ class Repository(Source):
             raise SourceError(f"DVC cannot read {self.location}: {cause}. {advice}.") from error
 
 
+@contextmanager
+def _clones_of_imports(cleanup: ExitStack) -> Iterator[None]:
+    """Has `cleanup` remove the clones and caches that DVC makes meanwhile, for files that `dvc import` tracks."""
+    from dvc.repo.open_repo import CACHE_DIRS, CLONES
+
+    clones, caches = set(CLONES), set(CACHE_DIRS)
+    try:
+        yield
+    finally:
+        for url in CLONES.keys() - clones:
+            cleanup.callback(shutil.rmtree, CLONES.pop(url)[0], ignore_errors=True)
+        for url in CACHE_DIRS.keys() - caches:
+            cleanup.callback(shutil.rmtree, CACHE_DIRS.pop(url), ignore_errors=True)
+
+
 def _hash(info: dict[str, Any]) -> str | None:
-    """Git's if git holds the file, and DVC's otherwise."""
+    """The file's hash: git's if git tracks it, and DVC's otherwise."""
     return info.get("fs_info", {}).get("sha") or info.get("md5") or info.get("md5-dos2unix")

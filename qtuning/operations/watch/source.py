@@ -41,3 +41,6 @@ class Source(Protocol):
         return set()
 
     def fetch(self, file: File, target: Path) -> None: ...
+
+    def close(self) -> None:
+        """Deletes any local copy that reading made, such as a clone."""

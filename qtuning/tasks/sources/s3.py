@@ -1,6 +1,7 @@
 """A file or a folder on S3."""
 
-from contextlib import ExitStack
+import shutil
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,11 +18,12 @@ def open_s3(url: str, options: ReadOptions, cleanup: ExitStack) -> Source:
     s3, key = S3Prefix(url, "the data", DataError), url.removeprefix("s3://").partition("/")[2]
     path = cleanup.enter_context(scratch_folder()) / "data"
     with s3.explained("read"):
-        if key and not key.endswith("/") and (head := s3.request("head_object", key, 404)):
-            limits.check_size(url, head["ContentLength"])
-            version = head.get("VersionId")
-            s3.client.download_file(s3.bucket, key, str(path), {"VersionId": version} if version else None)
-            return replace(open_path(url, path, options, cleanup), origin=url, revision=version)
+        # The reply names its version. To ask for a version by name would need s3:GetObjectVersion.
+        if key and not key.endswith("/") and (reply := s3.request("get_object", key, "NoSuchKey")):
+            with closing(reply["Body"]) as body, path.open("wb") as copy:
+                limits.check_size(url, reply["ContentLength"])
+                shutil.copyfileobj(body, copy)
+            return replace(open_path(url, path, options, cleanup), origin=url, revision=reply.get("VersionId"))
         sizes = {file: item["Size"] for file, item in s3.listing() if not {"", ".", ".."} & set(file.split("/"))}
         if not sizes:
             raise DataError(f"{url}: there is no such file or folder. Check the URL.")

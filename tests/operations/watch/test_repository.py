@@ -2,9 +2,12 @@
 
 import shutil
 import subprocess
+import tempfile
+from contextlib import closing
 
 import pytest
 from dvc.repo import Repo
+from dvc.repo.open_repo import clean_repos
 
 from qtuning.errors import InputError
 from qtuning.operations.ingest.attempts import FileMarks
@@ -45,7 +48,8 @@ def repository(tmp_path, monkeypatch):
 
 
 def collect(stream, source):
-    return Collection(workspace_of(stream), source, FileMarks(workspace_of(stream))).collect()
+    with closing(source):
+        return Collection(workspace_of(stream), source, FileMarks(workspace_of(stream))).collect()
 
 
 def test_the_log_records_the_commit_and_only_what_a_commit_changed_is_fetched(repository, tmp_path):
@@ -81,6 +85,27 @@ def test_data_that_was_not_pushed_yet_is_asked_for_again(repository, tmp_path):
     (tmp_path / "aside").rename(data)
     assert collect(stream, open_watched("tasks", str(repository), "v1")).added == ["large"]
     assert git(repository, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("place", ["checkout", "bare", "url"])
+def test_reading_leaves_no_row_in_a_clone_or_in_dvc_s_shared_cache(repository, tmp_path, monkeypatch, place):
+    """One more task is imported from another repository, which DVC clones by itself."""
+    upstream, temporary = shutil.copytree(repository, tmp_path / "upstream"), tmp_path / "temporary"
+    with Repo(str(repository)) as dvc:
+        dvc.imp(upstream.as_uri(), "tasks/large", str(repository / "tasks/imported"))
+    clean_repos()
+    commit(repository)
+    git(tmp_path, "clone", "--bare", repository, "bare.git")
+    stream = new_stream(tmp_path / "workspace")
+    temporary.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.setenv("DVC_GLOBAL_CONFIG_DIR", str(tmp_path / "global"))
+    put(tmp_path / "global", "config", f"[cache]\ndir = {temporary / 'shared'}\n".encode())
+
+    url = {"checkout": str(repository), "bare": str(tmp_path / "bare.git"), "url": repository.as_uri()}[place]
+    assert collect(stream, open_watched("tasks", url, "main")).added == ["imported", "large", "small"]
+    assert [path.name for path in temporary.iterdir() if path.name != "shared"] == []
+    assert [path for path in temporary.rglob("*") if path.is_file() and path.suffix != ".dir"] == []
 
 
 def test_a_wrong_repository_branch_or_path_is_named(repository, tmp_path):
