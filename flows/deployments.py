@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from prefect import Flow, get_client
-from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.client.schemas import StateType
 from prefect.deployments.runner import DeploymentApplyError, RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.exceptions import ObjectNotFound, PrefectHTTPStatusError
@@ -19,12 +19,17 @@ from qtuning.errors import InputError, NotFoundError, QTuningError
 from qtuning.flows import deployed, events
 from qtuning.flows.deployed import Watched
 from qtuning.flows.launcher import require_api
+from qtuning.flows.liveness import HEARTBEAT_SECONDS, crash_the_dead, find_runs
 from qtuning.operations.watch.locations import open_watched, require_outside
 from qtuning.operations.watch.repository import Repository
 from qtuning.workspace.workspace import Workspace
 
-SLOTS = 3
-"""A run at work, one that waits, and one more that can free the slots of both if their worker dies."""
+SLOTS = 6
+"""Runs of a stream's ingest deployment at a time: one at work, one that waits, and spares that end dead workers' runs.
+
+The limit is on a work queue, which the server counts from its database. A deployment's own concurrency limit is a lease
+that the server keeps in memory by default, and a run is cancelled when a restart has lost its lease.
+"""
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ def schedule_of(every: timedelta, cron: str | None) -> Schedule:
 
 
 def watched(workspace: Workspace, location: str, repo: str | None, rev: str | None, settle: float) -> Watched:
-    """Local paths become absolute, since a run starts in another folder."""
+    """The source as a flow parameter. Local paths become absolute, since a run starts in another folder."""
     source = open_watched(location, repo, rev)
     if isinstance(source, Repository):
         return Watched(location=location, repo=source.url, rev=rev, settle=settle)
@@ -56,7 +61,7 @@ def deployment_name(store: str) -> str:
 
 
 def describe(flow: Flow[..., Any], name: str, parameters: dict[str, Any], **options: Any) -> RunnerDeployment:
-    """By module path, so a worker needs qtuning installed and no copy of any code."""
+    """A deployment that names its flow by module path, so a worker needs only qtuning installed."""
     return RunnerDeployment.from_flow(
         flow, name, parameters=parameters, entrypoint_type=EntrypointType.MODULE_PATH, tags=["qtuning"], **options
     )
@@ -78,7 +83,8 @@ def deploy(
     name, made = deployment_name(store), list[str]()
 
     def apply(flow: Flow[..., Any], on: Pool, parameters: dict[str, Any], **options: Any) -> dict[str, str]:
-        placed = {"work_pool_name": on.name, "job_variables": dict(on.job_variables)}
+        environment = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_SECONDS), **on.job_variables.get("env", {})}
+        placed = {"work_pool_name": on.name, "job_variables": {**on.job_variables, "env": environment}}
         deployment = describe(flow, name, {"store": store, **parameters}, **placed, **options)
         try:
             made.append(deployment.full_name)
@@ -97,9 +103,19 @@ def deploy(
         },
         schedule=schedule,
         triggers=[on_arrival(store)],
-        concurrency_limit=ConcurrencyLimitConfig(limit=SLOTS, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
+        work_queue_name=f"qtuning-{name}",
     )
+    _limit_runs(ingest["id"], pool.name, f"qtuning-{name}")
     return [ingest, *trainers, apply(deployed.rollback, pool, {}), apply(deployed.verify, pool, {})]
+
+
+def _limit_runs(deployment: str, pool: str, queue: str) -> None:
+    """Limits the work queue, and frees the slots that dead runs hold in it."""
+    with get_client(sync_client=True) as client:
+        client.update_work_queue(client.read_work_queue_by_name(queue, pool).id, concurrency_limit=SLOTS)
+    claimed = find_runs(StateType.PENDING, StateType.RUNNING, deployment_id={"any_": [deployment]})
+    if len(claimed) >= SLOTS:
+        crash_the_dead(claimed, look_twice=False)
 
 
 def _refusal(error: Exception, names: list[str], needed: int) -> str:

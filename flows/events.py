@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from qtuning.flows.internals import post_event
+from qtuning.flows.redaction import HELD_REASON
 from qtuning.results import Added, Change, Outcome
 from qtuning.store.encoding import sha256
 
@@ -26,7 +27,7 @@ def resource_id(store: str) -> str:
 
 
 def arrived(store: str, added: Added) -> tuple[str, ...]:
-    """Here and below, the result is a warning if the event could not be sent. The work stands either way."""
+    """Like the functions below, it returns a warning if the event could not be sent, and never raises."""
     if not added.queued or not api_is_configured():
         return ()
     return _send(ARRIVED, store, added.task, {"arrival": added.arrival, "rows": added.rows})
@@ -44,12 +45,12 @@ def ended(store: str, outcome: Outcome) -> tuple[str, ...]:
     if outcome.kind == "skip":
         return ()
     if outcome.kind == "hold":
-        return _send(HELD, store, outcome.task, {**payload, "reason": outcome.reason})
+        return _send(HELD, store, outcome.task, {**payload, "reason": HELD_REASON})
     return _send(LEARNED, store, outcome.task, {**payload, "score": outcome.scores[outcome.task].score})
 
 
 def api_is_configured() -> bool:
-    """By the variable or by the active profile, which is where `prefect cloud login` puts it."""
+    """Whether PREFECT_API_URL is set, in the environment or in the active profile, without importing Prefect."""
     if "PREFECT_API_URL" in os.environ:
         return bool(os.environ["PREFECT_API_URL"])
     home = Path(os.environ.get("PREFECT_HOME", "~/.prefect"))

@@ -5,10 +5,13 @@ from typing import Any
 
 from prefect import State, flow
 from prefect.runtime import flow_run
+from prefect.states import Failed
 
 from qtuning.flows.recheck import cluster_runner, recheck
-from qtuning.flows.reporter import Reporter, final_state
+from qtuning.flows.redaction import safe_message
+from qtuning.flows.reporter import HELD, Reporter, final_state
 from qtuning.flows.stage import one_at_a_time, stage
+from qtuning.lineage.view import copy_to_remote
 from qtuning.operations.inbox import Pending
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.operations.ingest.job import Job, Progress
@@ -19,14 +22,14 @@ from qtuning.workspace.workspace import Workspace
 
 
 class FlowIngestion(Ingestion):
-    merge = stage(Ingestion.merge, name="merge", task_run_name="merge the rows of {arrival.task}")
-    pull = stage(Ingestion.pull, name="pull", task_run_name="pull {job.task}")
-    make_room = stage(Ingestion.make_room, name="de-q", task_run_name="make room for {job.task}")
-    train = stage(Ingestion.train, name="train", task_run_name="train {job.task}")
-    evaluate = stage(Ingestion.evaluate, name="evaluate", task_run_name="evaluate {job.task}")
-    publish = stage(Ingestion.publish, name="publish", task_run_name="publish {job.task}")
-    hold = stage(Ingestion.hold, name="hold", task_run_name="hold {item.task}")
-    skip = stage(Ingestion.skip, name="skip", task_run_name="skip {item.task}")
+    merge = stage("merge", "merge the rows of {arrival.task}")(Ingestion.merge)
+    pull = stage("pull", "pull {job.task}")(Ingestion.pull)
+    make_room = stage("de-q", "make room for {job.task}")(Ingestion.make_room)
+    train = stage("train", "train {job.task}")(Ingestion.train)
+    evaluate = stage("evaluate", "evaluate {job.task}")(Ingestion.evaluate)
+    publish = stage("publish", "publish {job.task}")(Ingestion.publish)
+    hold = stage("hold", "hold {item.task}")(Ingestion.hold)
+    skip = stage("skip", "skip {item.task}")(Ingestion.skip)
 
     def __init__(self, workspace: Workspace, progress: Progress | None = None, *, shown: bool = True) -> None:
         """Make it inside a flow run. `shown` is False on a scratch server, where nobody can look."""
@@ -36,6 +39,8 @@ class FlowIngestion(Ingestion):
 
     def drain(self, on_outcome: Callable[[Outcome], None] | None = None) -> list[Outcome]:
         def report(outcome: Outcome) -> None:
+            if outcome.kind == "learn":
+                _share(self.workspace, outcome.revision)
             if self.reporter:
                 self.reporter.ended(outcome)
             if on_outcome:
@@ -43,7 +48,7 @@ class FlowIngestion(Ingestion):
 
         return super().drain(report)
 
-    @stage(name="take", task_run_name="take the next arrival")
+    @stage("take", "take the next arrival")
     def take(self) -> tuple[Revision, Pending] | None:
         turn = super().take()
         if turn and self.reporter:
@@ -54,18 +59,30 @@ class FlowIngestion(Ingestion):
         return recheck(self.workspace, job, earlier, self.cluster)
 
 
+@stage("share", "copy revision {revision} to the DVC remote")
+def _share(workspace: Workspace, revision: int) -> None:
+    copy_to_remote(workspace.store, workspace.store.revision(revision))
+
+
 def run_ingest(
     workspace: Workspace, progress: Progress | None, on_outcome: Callable[[Outcome], None] | None, *, shown: bool = True
 ) -> list[Outcome]:
-    """A held arrival fails the flow run, and is still only an outcome to the caller."""
-    ended: list[list[Outcome]] = []
+    """Drains the inbox in one flow run. A held arrival fails that run, but is only an outcome to the caller."""
+    outcomes: list[Outcome] = []
+    errors: list[Exception] = []
 
-    @flow(name="qtuning-ingest", persist_result=False, task_runner=one_at_a_time())
+    @flow(name="qtuning-ingest", persist_result=False, log_prints=False, task_runner=one_at_a_time())
     def ingest(store: str) -> State[Any]:
-        ended.append(FlowIngestion(workspace, progress, shown=shown).drain(on_outcome))
-        return final_state(ended[0])
+        try:
+            outcomes.extend(FlowIngestion(workspace, progress, shown=shown).drain(on_outcome))
+        except Exception as error:
+            errors.append(error)
+            return Failed(message=safe_message(error))
+        return final_state(outcomes)
 
     state = ingest(workspace.store.url, return_state=True)
-    if not ended:
+    if errors:
+        raise errors[0]
+    if state.name != HELD:
         state.result()
-    return ended[0]
+    return outcomes

@@ -1,11 +1,9 @@
-"""All that we use of Prefect beyond its public API. A test fails if another module does, or if one of these moves.
-
-It imports nothing of qtuning, since the local server's process loads it by its path.
-"""
+"""All that we use of Prefect beyond its public API. A test fails if another module does, or if one of these moves."""
 
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from typing import Any
 
 
@@ -16,7 +14,7 @@ def console_handlers() -> Iterator[logging.Handler]:
 
 
 def deliver_events() -> None:
-    """Otherwise Prefect would go on calling a server that is gone. Under a running loop it would not wait."""
+    """Sends the buffered events before the server stops. In a thread with an event loop, Prefect would not wait."""
     from prefect.events.worker import EventsWorker
 
     with ThreadPoolExecutor(1) as pool:
@@ -32,8 +30,17 @@ def delete_unclaimed(client: Any, runs: list[str]) -> None:
     client.request("POST", "/flow_runs/bulk_delete", json={"flow_runs": unclaimed})
 
 
+def has_heartbeat(client: Any, run: str, since: datetime) -> bool:
+    wanted = {
+        "event": {"name": ["prefect.flow-run.heartbeat"]},
+        "resource": {"id": [f"prefect.flow-run.{run}"]},
+        "occurred": {"since": since.isoformat()},
+    }
+    return bool(client.request("POST", "/events/filter", json={"filter": wanted, "limit": 1}).json()["events"])
+
+
 def server_app(scratch: bool) -> Any:
-    """Nobody reads a scratch server's records, and the services that write them take a fifth of a core."""
+    """Prefect's ASGI app. A scratch server runs no background services, which take a fifth of a core."""
     from prefect.server.api.server import create_app
 
     return create_app(ephemeral=scratch, webserver_only=scratch, final=True)

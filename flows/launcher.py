@@ -51,18 +51,21 @@ def prefect_api() -> Iterator[bool]:
 
 
 class NoAnswerError(QTuningError):
-    """Of Prefect's API."""
+    """Prefect's API did not answer."""
 
 
 @contextmanager
 def own_server(home: Path | None = None, port: int = 0) -> Iterator[str]:
-    """If it fails, the error is the server's own, and gives no advice on a server of the user's."""
+    """Runs a local Prefect server and points the client at it. If it fails, the error gives the server's own cause."""
     import httpx
     from prefect import settings
 
     lines = deque[str](maxlen=200)
     try:
-        with local_server(home, port, lines) as url, settings.temporary_settings({settings.PREFECT_API_URL: url}):
+        with (
+            local_server(home, port, lines) as (url, password),
+            settings.temporary_settings({settings.PREFECT_API_URL: url, settings.PREFECT_API_AUTH_STRING: password}),
+        ):
             try:
                 yield url
             finally:
@@ -76,20 +79,30 @@ def own_server(home: Path | None = None, port: int = 0) -> Iterator[str]:
 
 
 def require_api() -> None:
+    """Raises unless Prefect's API answers and accepts our credentials. Its health check needs none."""
+    import httpx
     from prefect import get_client
     from prefect.settings import get_current_settings
 
     with get_client(sync_client=True, httpx_settings={"timeout": 180}) as client:
-        if error := client.api_healthcheck():
+        api = f"Prefect's API at {httpx.URL(str(get_current_settings().api.url)).copy_with(userinfo=b'')}"
+        try:
+            client.read_flow_runs(limit=1)
+        except httpx.HTTPError as error:
+            if isinstance(error, httpx.HTTPStatusError) and (status := error.response.status_code) in (401, 403):
+                raise QTuningError(
+                    f"{api} refused the credentials ({status}). Set PREFECT_API_AUTH_STRING for your own server, or "
+                    "PREFECT_API_KEY for Prefect Cloud."
+                ) from error
             raise NoAnswerError(
-                f"Prefect's API at {get_current_settings().api.url} did not answer ({type(error).__name__}). "
-                "Start that server, or unset PREFECT_API_URL to run without one."
-            )
+                f"{api} did not answer ({type(error).__name__}). Start that server, or unset PREFECT_API_URL to run "
+                "without one."
+            ) from error
 
 
 @contextmanager
 def quiet_console() -> Iterator[None]:
-    """Prefect's log still goes to its server. The command reports a failure in its own words."""
+    """Silences Prefect's log on the console, since the command reports failures itself. The server still gets it."""
     with ExitStack() as restore:
         for handler in console_handlers():
             restore.callback(handler.setLevel, handler.level)

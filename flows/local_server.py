@@ -1,27 +1,30 @@
-"""A Prefect server on loopback, for a user who has none.
+"""A Prefect server on loopback, for a user who has none. It has a password, since other users can reach loopback.
 
 Prefect's own temporary server shares one database among all of a user's runs, and outlives a parent that is killed.
 This one stops when the pipe from its parent closes, however the parent ends.
 """
 
 import asyncio
-import gc
 import os
-import runpy
+import secrets
 import socket
 import sqlite3
 import subprocess
 import sys
-import tempfile
 import threading
 import traceback
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
 from urllib.request import getproxies
+
+from qtuning.atomic import replacing, write_whole
+from qtuning.environment import collect_less
+from qtuning.flows.internals import migrate_database, server_app
+from qtuning.scratch import scratch_folder
+from qtuning.workspace.permissions import close_folder
+from qtuning.workspace.traces import PREFECT_PASSWORD, remove_unprotected_runs
 
 _OFF_FOR_SCRATCH = ("PREFECT_SERVER_UI_ENABLED", "PREFECT_SERVER_DATABASE_MIGRATE_ON_START")
 _ANALYTICS = "PREFECT_SERVER_ANALYTICS_ENABLED"
@@ -29,36 +32,59 @@ RUNS_KEPT_SECONDS = 30 * 24 * 3600
 
 
 @contextmanager
-def local_server(home: Path | None = None, port: int = 0, errors: deque[str] | None = None) -> Iterator[str]:
-    """Gives the API's URL at once. The socket already listens, so an early request waits for the server.
+def local_server(
+    home: Path | None = None, port: int = 0, errors: deque[str] | None = None
+) -> Iterator[tuple[str, str]]:
+    """Yields the API's URL and password at once. The socket already listens, so an early request waits for the server.
 
     With a `home` for its database it is a whole server, with schedules and the UI. Without one it is a scratch
     server: an API whose database ends with it. `errors` gets the lines that it writes to stderr.
     """
     _pass_proxies_by()
+    password = _kept_password(home) if home else _new_password()
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PREFECT_") or k == _ANALYTICS}
+    environment["PREFECT_SERVER_API_AUTH_STRING"] = password
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     with socket.create_server(("127.0.0.1", port)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         server = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(listener.fileno()), address, str(home or "")],
+            [sys.executable, "-P", "-m", __name__, str(listener.fileno()), address, str(home or "")],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             errors="replace",
             pass_fds=[listener.fileno()],
             process_group=0,  # Ctrl-C is for the parent, which still needs the server to end its run.
-            env={k: v for k, v in os.environ.items() if not k.startswith("PREFECT_") or k == _ANALYTICS},
+            env=environment,
         )
     assert server.stdin and server.stderr
     lines = deque[str](maxlen=1) if errors is None else errors
     reader = threading.Thread(target=_keep_lines, args=[server.stderr, lines], daemon=True)
     reader.start()
     try:
-        yield f"{address}/api"
+        yield f"{address}/api", password
     finally:
         server.stdin.close()
         server.wait()
         reader.join()
         server.stderr.close()
+
+
+def _new_password() -> str:
+    """Prefect takes a user name and a password as one string."""
+    return f"qtuning:{secrets.token_urlsafe(24)}"
+
+
+def _kept_password(home: Path) -> str:
+    """Reads the password in `home`, or makes one. Only its owner may read it, so a teammate's `watch` replaces it."""
+    close_folder(home)
+    remove_unprotected_runs(home)
+    path = home / PREFECT_PASSWORD
+    with suppress(FileNotFoundError, PermissionError):
+        if password := path.read_text().strip():
+            return password
+    write_whole(path, f"{(password := _new_password())}\n".encode(), mode=0o600)
+    return password
 
 
 def _keep_lines(pipe: Iterable[str], lines: deque[str]) -> None:
@@ -80,7 +106,6 @@ def _settings(address: str, scratch: bool) -> dict[str, str]:
         "PREFECT_HOME": ".",  # Prefect would read a ? or a $ in a path as part of a URL or a template.
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-        # The API asks for no password, so the pages of other sites must not be able to call it.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": address,
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(user_cache_path("qtuning") / "prefect-ui"),
@@ -92,16 +117,12 @@ def _settings(address: str, scratch: bool) -> dict[str, str]:
     }
 
 
-def _internal(name: str) -> Any:
-    return runpy.run_path(str(Path(__file__).with_name("internals.py")))[name]
-
-
 async def _serve(descriptor: int, scratch: bool) -> None:
     import uvicorn
 
     if not Path("prefect.db").exists():
         await _make_database(Path("prefect.db"))
-    config = uvicorn.Config(_internal("server_app")(scratch), log_level="error")
+    config = uvicorn.Config(server_app(scratch), log_level="error")
     await uvicorn.Server(config).serve([socket.socket(fileno=descriptor)])
 
 
@@ -114,28 +135,24 @@ async def _make_database(path: Path) -> None:
     with suppress(OSError, sqlite3.Error):
         _copy_database(blank, path)
         return
-    await _internal("migrate_database")()
+    await migrate_database()
     with suppress(OSError, sqlite3.Error):
         blank.parent.mkdir(parents=True, exist_ok=True)
         _copy_database(path, blank)
 
 
 def _copy_database(source: Path, target: Path) -> None:
-    """The target is whole or absent, and a source that is missing, empty or damaged is an error."""
-    draft = target.with_name(f"{target.name}.{uuid.uuid4().hex}")
-    with closing(sqlite3.connect(f"{source.resolve().as_uri()}?mode=ro", uri=True)) as database:
+    """Raises, and writes nothing, if the source is missing, empty or damaged."""
+    with (
+        closing(sqlite3.connect(f"{source.resolve().as_uri()}?mode=ro", uri=True)) as database,
+        replacing(target) as draft,
+    ):
         database.execute("SELECT * FROM alembic_version")
         database.execute("VACUUM INTO ?", [str(draft)])
-    draft.replace(target)
 
 
 def _main(descriptor: int, address: str, kept: str) -> None:
-    with (
-        nullcontext(kept)
-        if kept
-        else tempfile.TemporaryDirectory(prefix="qtuning-prefect-", ignore_cleanup_errors=True) as home
-    ):
-        Path(home).mkdir(parents=True, exist_ok=True)
+    with nullcontext(kept) if kept else scratch_folder() as home:
         os.chdir(home)  # Prefect also reads settings from files in the working folder.
         os.environ.update(_settings(address, scratch=not kept))
         ended = threading.Event()
@@ -155,5 +172,5 @@ def _run_then(work: Callable[[], object], then: Callable[[], None]) -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(200_000, 20, 20)  # As `collect_less`, without importing qtuning.
+    collect_less()
     _main(int(sys.argv[1]), *sys.argv[2:])

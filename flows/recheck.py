@@ -10,8 +10,9 @@ from prefect import flow
 from prefect.task_runners import TaskRunner
 
 from qtuning.errors import SettingError
+from qtuning.flows.redaction import restoring
 from qtuning.flows.reporter import listed
-from qtuning.flows.stage import stage
+from qtuning.flows.stage import as_task
 from qtuning.operations.ingest.job import Job
 from qtuning.operations.ingest.stages import rescore
 from qtuning.store.schema import Learned
@@ -43,26 +44,26 @@ def cluster_runner() -> TaskRunner[Any] | None:
 def recheck(
     workspace: Workspace, job: Job, earlier: Sequence[Learned], runner: TaskRunner[Any] | None
 ) -> dict[str, float]:
-    """Without a cluster, the runner is the calling flow's own."""
+    """Scores the earlier tasks on `runner`, or without one on the calling flow's own task runner."""
     store, names = workspace.store.url, [task.task for task in earlier]
     if runner and names:
         spread = evaluate.with_options(task_runner=runner, flow_run_name=f"evaluate the tasks before {job.task}")
-        return spread(store, job.revision.number, names)
+        return restoring(spread)(store, job.revision.number, names)
     _workspaces[store] = workspace
     try:
-        return _fan_out(store, job.revision.number, names)
+        return restoring(_fan_out)(store, job.revision.number, names)
     finally:
         _workspaces.pop(store, None)
 
 
-@flow(name="qtuning-evaluate", persist_result=False)
+@flow(name="qtuning-evaluate", persist_result=False, log_prints=False)
 def evaluate(store: str, revision: int, tasks: list[str]) -> dict[str, float]:
     return _fan_out(store, revision, tasks)
 
 
 def _fan_out(store: str, revision: int, tasks: list[str]) -> dict[str, float]:
     shares = [tasks[first::TASK_RUNS] for first in range(min(len(tasks), TASK_RUNS))]
-    futures = [_score.submit(store, revision, share) for share in shares]
+    futures = [_score_task.submit(store, revision, share) for share in shares]
     for future in futures:
         future.wait()
     return {task: score for future in futures for task, score in future.result().items()}
@@ -72,12 +73,14 @@ def _run_name(parameters: dict[str, Any]) -> str:
     return f"recheck {listed(parameters['tasks'])}"
 
 
-@stage(name="recheck", task_run_name=_run_name)
 def _score(store: str, revision: int, tasks: list[str]) -> dict[str, float]:
     """Its arguments are plain values, and all else comes from the store, so it can run on any machine."""
     workspace = workspace_for(store)
     at = workspace.store.revision(revision)
     return {name: rescore(workspace, at, at.tasks[name].snapshot, at.tasks[name].test).score for name in tasks}
+
+
+_score_task = as_task(_score, "recheck", _run_name)
 
 
 def workspace_for(store: str) -> Workspace:

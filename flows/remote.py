@@ -12,7 +12,8 @@ from prefect.exceptions import ObjectNotFound
 from qtuning.errors import DataError, QTuningError, TrainingError
 from qtuning.flows import liveness
 from qtuning.flows.ingest import FlowIngestion
-from qtuning.flows.liveness import RunMarks, crash_if_dead, find_runs
+from qtuning.flows.liveness import crash_the_dead, find_runs
+from qtuning.flows.run_marks import RunMarks
 from qtuning.flows.stage import stage
 from qtuning.operations.ingest.attempts import attempt, require_lives
 from qtuning.operations.ingest.drafts import Draft, find_draft, save_draft
@@ -28,7 +29,7 @@ class RemoteIngestion(FlowIngestion):
         super().__init__(workspace)
         self.trainer = trainer
 
-    @stage(name="remote-train", task_run_name="wait for the job that trains {job.task}")
+    @stage("remote-train", "wait for the job that trains {job.task}")
     def learn(self, job: Job) -> Training:
         marks, work = RunMarks(self.workspace), _work(job.arrival.number)
         tag, ended = marks.tag(work), None
@@ -58,7 +59,7 @@ class RemoteIngestion(FlowIngestion):
 
 
 def train_draft(workspace: Workspace, revision: int, arrival: int) -> Draft:
-    """The job's side."""
+    """Trains one arrival as the remote job, and leaves the result or the error in the store as a draft."""
     base, record, draft = _read_job(workspace, revision, arrival)
     if draft is None:
         try:
@@ -73,7 +74,7 @@ def train_draft(workspace: Workspace, revision: int, arrival: int) -> Draft:
     return draft
 
 
-@stage(name="read", task_run_name="read arrival {arrival}")
+@stage("read", "read arrival {arrival}")
 def _read_job(workspace: Workspace, revision: int, arrival: int) -> tuple[Revision, Arrival, Draft | None]:
     store = workspace.store
     base = store.revision(revision)
@@ -82,19 +83,19 @@ def _read_job(workspace: Workspace, revision: int, arrival: int) -> tuple[Revisi
     return base, store.inbox.get(arrival), find_draft(store, revision, arrival)
 
 
-@stage(name="hand-back", task_run_name="hand back arrival {arrival}")
+@stage("hand-back", "hand back arrival {arrival}")
 def _hand_back(workspace: Workspace, revision: int, arrival: int, draft: Draft) -> None:
     save_draft(workspace.store, revision, arrival, draft)
 
 
 def _wait_for(run_id: UUID) -> FlowRun:
-    """For as long as it takes a worker to claim it, and for as long as it then shows signs of life."""
+    """Returns the run once it has ended or its heartbeats have stopped. It waits for a worker without limit."""
     get_run_logger().info("Waiting for the training job %s.", run_id)
     while True:
         run = get_client(sync_client=True).read_flow_run(run_id)
         if run.state and run.state.is_final():
             return run
-        if not crash_if_dead(run):
+        if crash_the_dead([run]):
             time.sleep(liveness.POLL_SECONDS)
 
 

@@ -1,4 +1,7 @@
-"""What a run shows in Prefect: its name, its log, an artifact and an event for each arrival, and its final state."""
+"""What a run shows in Prefect: its name, its log, an artifact and an event for each arrival, and its final state.
+
+None of them holds a reason or a warning, since those may quote a row.
+"""
 
 import textwrap
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from prefect.states import Completed, Failed
 
 from qtuning.flows import events
 from qtuning.flows.liveness import this_run
+from qtuning.flows.redaction import HELD_REASON
 from qtuning.results import Outcome
 
 HELD = "Held"
@@ -31,7 +35,9 @@ class Reporter:
         """The revision is published by now, so a server that fails here does not stop the next arrival."""
         logger = get_run_logger()
         (logger.warning if outcome.kind == "hold" else logger.info)("%s", describe(outcome))
-        for warning in (*outcome.warnings, *events.ended(self.store, outcome)):
+        if outcome.warnings:
+            logger.warning("%s has %d warnings. `qtuning report` shows them.", outcome.task, len(outcome.warnings))
+        for warning in events.ended(self.store, outcome):
             logger.warning("%s", warning)
         try:
             key, title = f"qtuning-{events.stream_id(self.store)}", f"Revision {outcome.revision}"
@@ -50,9 +56,9 @@ def final_state(outcomes: Sequence[Outcome], problems: Sequence[str] = ()) -> St
     return Failed(name=HELD, message=message) if held else Completed(message=message)
 
 
-def describe(outcome: Outcome) -> str:
+def describe(outcome: Outcome, reason: str | None = HELD_REASON) -> str:
     if outcome.kind == "hold":
-        return f"revision {outcome.revision}: {outcome.task} is held. {outcome.reason}"
+        return f"revision {outcome.revision}: {outcome.task} is held. {reason}"
     if outcome.kind == "skip":
         return f"revision {outcome.revision}: arrival {outcome.arrival} changes no row of {outcome.task}"
     return f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task].score:.3f}"
@@ -63,7 +69,7 @@ def listed(tasks: Sequence[str]) -> str:
 
 
 def _artifact(outcome: Outcome) -> str:
-    """A reason or a refused name is the user's text, so it goes in a code block, where it cannot be markup."""
+    """A refused name is the user's text, so it goes in a code block, where it cannot be markup."""
     lines = [f"# Revision {outcome.revision}", "", textwrap.indent(describe(outcome), "    "), ""]
     if outcome.scores:
         lines += ["| task | score | |", "|---|---|---|"]

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -23,13 +23,13 @@ from qtuning.errors import InputError, QTuningError
 from qtuning.flows import deployed
 from qtuning.flows.deployed import Watched
 from qtuning.flows.deployments import deployment_name, describe, on_arrival
-from qtuning.flows.internals import delete_unclaimed
 from qtuning.flows.launcher import own_server, quiet_console, require_api
-from qtuning.flows.liveness import find_runs
+from qtuning.flows.liveness import drop_late_ticks, find_runs
 from qtuning.flows.reporter import HELD
 from qtuning.operations.watch.locations import open_watched
 from qtuning.operations.watch.source import SourceError
 from qtuning.store.encoding import sha256
+from qtuning.workspace.traces import PREFECT_PASSWORD
 from qtuning.workspace.workspace import Workspace
 
 POLL_SECONDS = 5.0
@@ -41,10 +41,13 @@ def watch(
     schedule: Schedule,
     *,
     port: int,
-    on_ready: Callable[[str], None],
+    on_ready: Callable[[str, Path | None], None],
     on_failure: Callable[[str], None],
 ) -> None:
-    """Returns after SIGTERM or Ctrl-C. `on_ready` is given the address of Prefect's UI."""
+    """Returns after SIGTERM or Ctrl-C.
+
+    `on_ready` is given the address of Prefect's UI and, for a server of our own, the file that holds its password.
+    """
     location = _check(workspace, source)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Until the runner handles it.
     # On Ctrl-C asyncio would cancel the runner, which kills its tick before that can say that it did not die.
@@ -55,20 +58,23 @@ def watch(
     deployment = describe(deployed.watch, name, parameters, schedule=schedule, triggers=triggers)
     poll = min(POLL_SECONDS, schedule.interval.total_seconds() / 2) if schedule.interval else POLL_SECONDS
 
+    home = workspace.private / "prefect" / name
+    password = None if settings.get_current_settings().api.url else home / PREFECT_PASSWORD
+
     async def serve(address: str) -> None:
         runner = Runner(name=name, query_seconds=poll, prefetch_seconds=0, limit=1)
         served = await runner.aadd_deployment(deployment)
         cleanup.callback(_withdraw, served)
         async with get_client() as client:
             await client.create_flow_run_from_deployment(served)
-        on_ready(address)
+        on_ready(address, password)
         tending = asyncio.create_task(_tend(runner, served, poll, on_failure))
         await runner.start()
         tending.cancel()
 
     with (
         suppress(KeyboardInterrupt),
-        _api(workspace.private / "prefect" / name, port) as address,
+        _api(home, port) as address,
         quiet_console(),
         ExitStack() as cleanup,
     ):
@@ -80,24 +86,16 @@ def watch(
 
 
 def _withdraw(deployment: UUID) -> None:
-    """Its schedule and its automation go with it, and its runs stay. A server that is gone is no news by now."""
+    """Deletes the deployment with its schedule and automation, if the server is still there. Its runs stay."""
     with suppress(httpx.HTTPError, ObjectNotFound, RuntimeError), get_client(sync_client=True) as client:
         client.delete_deployment(deployment)
 
 
-def drop_late_ticks(deployment: UUID) -> None:
-    """Keeps one of the ticks that are due. It will see all that the others would have."""
-    client = get_client(sync_client=True)
-    # Not the runner's own query: that one also writes, and would compete with the deletion for SQLite's lock.
-    ours = {"deployment_id": {"any_": [deployment]}, "next_scheduled_start_time": {"before_": datetime.now(UTC)}}
-    due = find_runs(StateType.SCHEDULED, **ours)
-    due.sort(key=lambda run: str(run.next_scheduled_start_time))
-    if late := [str(run.id) for run in due[1:] if run.parameters == due[0].parameters]:
-        delete_unclaimed(client, late)
-
-
 async def _tend(runner: Runner, deployment: UUID, poll: float, on_failure: Callable[[str], None]) -> None:
-    """A request that a busy server refuses is left for the next round: a back-off would let ticks pile up."""
+    """Drops late ticks and reports failed ones, until cancelled.
+
+    A request that a busy server refuses is left for the next round, since a back-off would let ticks pile up.
+    """
     since = datetime.now(UTC)
     with settings.temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 0}):
         while True:
@@ -129,7 +127,8 @@ def _check(workspace: Workspace, source: Watched | None) -> str | None:
         return None
     opened = open_watched(source.location, source.repo, source.rev)
     try:
-        opened.files()
+        with closing(opened):
+            opened.files()
     except SourceError as error:
         raise InputError(str(error)) from error
     return opened.location
@@ -137,7 +136,7 @@ def _check(workspace: Workspace, source: Watched | None) -> str | None:
 
 @contextmanager
 def _api(home: Path, port: int) -> Iterator[str]:
-    """Gives the UI's address. Ticks inherit these settings, and print nothing but their own lines."""
+    """Starts our own server if no API is configured, and yields the UI's address. Ticks inherit the settings."""
     current = settings.get_current_settings()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     with ExitStack() as stack:
@@ -150,6 +149,8 @@ def _api(home: Path, port: int) -> Iterator[str]:
             try:
                 url = stack.enter_context(own_server(home, port))
             except OSError as error:
+                if error.filename:
+                    raise
                 raise InputError(f"The port {port} cannot be used: {error.strerror}. Choose another --port.") from error
             address = url.removesuffix("/api")
         yield str(address)

@@ -9,7 +9,7 @@ from qtuning.environment import set_defaults
 set_defaults()
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-for _name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_PROFILE", "QTUNING_ACTOR"):
+for _name in ("PREFECT_API_URL", "PREFECT_API_KEY", "PREFECT_API_AUTH_STRING", "PREFECT_PROFILE", "QTUNING_ACTOR"):
     os.environ.pop(_name, None)
 
 

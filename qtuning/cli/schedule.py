@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -63,9 +64,11 @@ def watch(
     schedule, watched = _schedule(every, cron), _watched(workspace, source, repo, rev, settle)
     from qtuning.flows import watcher
 
-    def ready(address: str) -> None:
+    def ready(address: str, password: Path | None) -> None:
         what = (watched.repo or watched.location) if watched else "the inbox"
         say(f"Watching {what} {f'at {cron} (UTC)' if cron else 'every ' + (every or '5m')}. Prefect's UI: {address}")
+        if password:
+            say(f"To log in there, paste the line in {password}")
 
     watcher.watch(workspace, watched, schedule, port=port, on_ready=ready, on_failure=complain)
     note("Stopped.")

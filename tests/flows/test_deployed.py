@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
+from prefect.client.schemas.actions import DeploymentUpdate
+from prefect.events import Event
 from prefect.flow_engine import run_flow
 from prefect.flows import load_flow_from_entrypoint
 from prefect.states import Crashed, Pending, Running, Scheduled
@@ -15,7 +17,9 @@ from prefect.states import Crashed, Pending, Running, Scheduled
 from qtuning.cli.schedule import job_variables
 from qtuning.errors import TrainingError
 from qtuning.flows import liveness, remote
-from qtuning.flows.watcher import drop_late_ticks
+from qtuning.flows.deployments import SLOTS
+from qtuning.flows.internals import has_heartbeat, post_event
+from qtuning.flows.run_marks import RunMarks
 from qtuning.operations.ingest import stages
 from qtuning.operations.ingest.attempts import ATTEMPTS
 from tests.flows.processes import eventually
@@ -82,8 +86,9 @@ def test_deploy_registers_the_flows_and_add_starts_a_run(api, stream, deploy, mo
     ingest, train, rollback, verify = (api.read_deployment(made[n]) for n in ("ingest", "train", "rollback", "verify"))
     assert [each.schedule.cron for each in ingest.schedules] == [NEVER]
     assert ingest.work_pool_name == rollback.work_pool_name == verify.work_pool_name != train.work_pool_name == gpu
-    assert ingest.job_variables == {"env": {"A": "1"}}
-    assert train.job_variables == {"env": {"A": "1", "B": "2"}, "stream_output": False}
+    shared = {"A": "1", "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
+    assert ingest.job_variables == {"env": shared}
+    assert train.job_variables == {"env": shared | {"B": "2"}, "stream_output": False}
     assert (ingest.parameters["machine"], train.parameters["machine"]) == ({}, {"device": "cuda"})
     assert "hunter2" not in ingest.model_dump_json() + train.model_dump_json()
 
@@ -125,12 +130,12 @@ def test_a_remote_job_learns_the_same_prompt_and_survives_its_worker(
     teach(local, "task")
     stream.add("task", rows(sum(b"task")))
     made = deploy("--cron", NEVER, "--gpu-pool", new_pool(api))
-    monkeypatch.setattr(liveness, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(liveness, "silence_seconds", lambda: 0.2)
 
     def die_at_first(run):
         if len(trainer.runs) > 1:
             return work_on(api, run)
-        api.update_flow_run(run.id, tags=[liveness.RunMarks(workspace_of(stream)).tag("train-1")])
+        api.update_flow_run(run.id, tags=[RunMarks(workspace_of(stream)).tag("train-1")])
         return leave_running(api, run)
 
     trainer.handle = die_at_first
@@ -182,26 +187,43 @@ def test_runs_do_not_pile_up_and_dead_ones_give_up_their_slots(api, deploy, monk
     ahead = [leave_running(api, api.create_flow_run_from_deployment(ingest)) for _ in range(2)]
     assert start(api, ingest).name == "Skipped"
 
-    monkeypatch.setattr(liveness, "SILENCE_SECONDS", 0.001)
-    api.update_flow_run_labels(ahead[1].id, {liveness.PULSE: int(time.time()) + 3600})
-    waits = []
+    # Both runs are silent, as after a restart of the server. The second then sends a heartbeat, and later dies too.
+    clock, pauses = [time.time() + 3600], []
 
     def sleep(seconds):
-        waits.append(seconds)
-        api.update_flow_run_labels(ahead[1].id, {liveness.PULSE: 0})
+        pauses.append(seconds)
+        if len(pauses) == 1:
+            beat = datetime.now(UTC)
+            resource = {"prefect.resource.id": f"prefect.flow-run.{ahead[1].id}"}
+            post_event(api, Event(event="prefect.flow-run.heartbeat", resource=resource, occurred=beat))
+            eventually(lambda: has_heartbeat(api, str(ahead[1].id), beat), 60)
+            clock[0] = beat.timestamp() + seconds - 0.001
+        else:
+            assert [api.read_flow_run(run.id).state.name for run in ahead] == ["Crashed", "Running"]
+            clock[0] += 3600
 
-    monkeypatch.setattr(liveness, "time", SimpleNamespace(time=time.time, sleep=sleep))
+    monkeypatch.setattr(liveness, "time", SimpleNamespace(time=lambda: clock[0], sleep=sleep))
     assert start(api, ingest).message == "Nothing waits."
-    assert len(waits) == 1
+    assert pauses == [liveness.silence_seconds(), liveness.POLL_SECONDS, liveness.silence_seconds()]
     assert all(api.read_flow_run(run.id).state.is_crashed() for run in ahead)
-    assert api.read_deployment(ingest).global_concurrency_limit.active_slots == 0
+
+
+def test_deploying_again_swaps_an_earlier_release_s_lease_for_a_limit_on_the_queue(api, stream, tmp_path):
+    command = ("-C", tmp_path, "deploy", "--pool", new_pool(api), "--cron", NEVER, "--json")
+    ingest = cli(*command).json[0]["id"]
+    api.update_deployment(ingest, DeploymentUpdate(concurrency_limit=3))
+    assert api.read_deployment(ingest).global_concurrency_limit
+    cli(*command)
+    deployment = api.read_deployment(ingest)
+    assert deployment.global_concurrency_limit is None
+    assert api.read_work_queue(deployment.work_queue_id).concurrency_limit == SLOTS
 
 
 def test_of_the_ticks_that_are_late_one_is_kept(api, deploy):
     ingest = deploy("--cron", NEVER)["ingest"]
     times = [datetime.now(UTC) + timedelta(minutes=minutes) for minutes in (-3, -2, -1, 60)]
     ticks = [api.create_flow_run_from_deployment(ingest, state=Scheduled(scheduled_time=time)).id for time in times]
-    drop_late_ticks(ingest)
+    liveness.drop_late_ticks(ingest)
     assert {run.id for run in runs_of(ingest, "SCHEDULED") if not run.auto_scheduled} == {ticks[0], ticks[3]}
 
 

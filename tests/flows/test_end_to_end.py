@@ -1,11 +1,18 @@
 """Real servers, workers and clusters. These take minutes."""
 
-import pytest
+import os
+import socket
+import sys
+import time
+from uuid import UUID
 
-from qtuning.flows.liveness import PULSE
+import pytest
+from prefect import get_client, settings
+
+from qtuning.flows.launcher import own_server, require_api
 from tests.drops import ONE_LABEL, put, task_csv
 from tests.flows.processes import eventually, kill_tree
-from tests.flows.server import events_of, new_pool, runs_of
+from tests.flows.server import NEVER, events_of, new_pool, runs_of
 from tests.streams import cli, new_stream, rows, teach
 
 pytestmark = pytest.mark.slow
@@ -44,7 +51,6 @@ def test_two_pools_learn_a_bucket_although_the_training_worker_is_killed(api, bu
 
     (held,) = eventually(lambda: runs_of(ingest, "FAILED"), 900, pause=2)
     assert (held.name, held.state.name) == ("learn a-first, b-broken, c-second", "Held")
-    assert PULSE in held.labels
     log = stream.log()[1:]
     assert [(entry.kind, entry.task) for entry in log] == [
         ("learn", "a-first"),
@@ -65,6 +71,59 @@ def test_two_pools_learn_a_bucket_although_the_training_worker_is_killed(api, bu
     (checked,) = eventually(lambda: runs_of(verify, "COMPLETED", "FAILED", "CRASHED"), pause=2)
     assert checked.state.is_completed()
     assert stream.status().revision == 3
+
+
+HELD_BACK = """
+import os, time
+from qtuning.operations.ingest.stages import Stages
+
+def train(self, *arguments, real=Stages.train):
+    open(os.environ["SIGNS"] + "/training", "a").write("x")
+    while not os.path.exists(os.environ["SIGNS"] + "/go on"):
+        time.sleep(0.2)
+    return real(self, *arguments)
+
+Stages.train = train
+"""
+LEASE_RENEWAL_SECONDS = 225
+"""Prefect renews a lease of 300 seconds after three quarters of it, and cancels a run whose lease is gone."""
+
+
+def test_a_long_deployed_run_survives_a_restart_of_prefect_s_server(processes, tmp_path):
+    stream, home = new_stream(tmp_path / "workspace"), tmp_path / "server"
+    stream.add("task", rows())
+    put(tmp_path / "slow", "sitecustomize.py", HELD_BACK.encode())
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    with own_server(home, port) as url, get_client(sync_client=True) as api:
+        require_api()
+        pool, path = new_pool(api), os.pathsep.join([str(tmp_path / "slow"), *filter(None, sys.path)])
+        deployed = cli(
+            *("-C", tmp_path / "workspace", "deploy", "--pool", pool, "--cron", NEVER, "--json"),
+            *("--job-variable", f"env.PYTHONPATH={path}", "--job-variable", f"env.SIGNS={tmp_path}"),
+        )
+        ingest, password = deployed.json[0]["id"], settings.PREFECT_API_AUTH_STRING.value()
+        access = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password}
+        processes.start("worker", "prefect", "worker", "start", "--pool", pool, **access)
+        first = api.create_flow_run_from_deployment(ingest)
+        eventually((tmp_path / "training").exists, 600)
+        began = time.monotonic()
+        second = api.create_flow_run_from_deployment(ingest)
+        eventually(lambda: len(runs_of(ingest, "RUNNING")) == 2, pause=2)
+
+    time.sleep(75)  # Both runs miss two heartbeats.
+    with own_server(home, port), get_client(sync_client=True) as api:
+        require_api()
+        time.sleep(max(began + LEASE_RENEWAL_SECONDS + 30 - time.monotonic(), 120))
+        assert api.read_flow_run(first.id).state.name == "Running"
+        (tmp_path / "go on").touch()
+        eventually(lambda: not runs_of(ingest, "RUNNING"), pause=2)
+        assert [api.read_flow_run(run.id).state.message for run in (first, second)] == [
+            "Learned task.",
+            "Nothing waits.",
+        ]
+    assert (tmp_path / "training").read_text() == "x" and UUID(stream.log()[-1].flow_run) == first.id
 
 
 def test_earlier_tasks_are_scored_on_a_dask_cluster(api, tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ def test_a_run_shows_its_tasks_scores_events_and_what_it_held(api, tmp_path, mon
     stream.add(
         "poor", {"train": rows()["train"], "test": [{"text": "red", "label": "unseen"}]}, settings={"gate.min_score": 1}
     )
-    learned, held = stream.ingest()
+    learned, _ = stream.ingest()
     assert not any(logged.carried for logged in learned.scores.values())
 
     (run_id,) = {entry.flow_run for entry in stream.log()[-2:]}
@@ -35,7 +35,7 @@ def test_a_run_shows_its_tasks_scores_events_and_what_it_held(api, tmp_path, mon
 
     artifacts = {artifact.description: artifact.data for artifact in api.read_artifacts(flow_run_filter=ours)}
     assert f"| `good` | {learned.scores['good'].score:.3f} |" in artifacts["Revision 4"]
-    assert f"    revision 5: poor is held. {held.reason}" in artifacts["Revision 5"]
+    assert "    revision 5: poor is held. `qtuning status` gives the reason." in artifacts["Revision 5"]
 
     stream.rollback(3)
     sent = eventually(lambda: (found := events_of(api, stream.status().store))[7:] and found[3:], 60)
@@ -93,7 +93,7 @@ def test_a_task_runner_that_is_unknown_or_not_installed_is_named(monkeypatch):
 
 def test_an_event_that_cannot_be_sent_is_only_a_warning(api, prefect_server, tmp_path):
     stream = new_stream(tmp_path)
-    with settings.temporary_settings({settings.PREFECT_API_URL: f"{prefect_server}/nowhere"}):
+    with settings.temporary_settings({settings.PREFECT_API_URL: f"{prefect_server[0]}/nowhere"}):
         added = stream.add("task", rows())
     assert "did not take the event qtuning.task.arrived" in added.warnings[-1]
     assert stream.status().pending == ["task"]
@@ -114,7 +114,7 @@ def test_a_killed_ingest_leaves_no_scratch_server(tmp_path, processes):
     new_stream(tmp_path / "workspace").add("task", rows())
     ingest = processes.start("ingest", "qtuning", "-C", tmp_path / "workspace", "ingest")
     (server,) = eventually(lambda: children(ingest, "local_server"))
-    (home,) = eventually(lambda: list((tmp_path / "ingest/tmp").glob("qtuning-prefect-*")))
+    (database,) = eventually(lambda: list((tmp_path / "ingest/tmp").glob("qtuning-scratch-*/files/prefect.db")))
     ingest.kill()
     eventually(lambda: is_gone(server), 60)
-    assert not home.exists()
+    assert not database.parents[1].exists()

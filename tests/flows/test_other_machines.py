@@ -16,17 +16,16 @@ from uuid import UUID
 import httpx
 import pytest
 from prefect import flow, settings
-from prefect.artifacts import create_markdown_artifact
 from prefect.logging.configuration import setup_logging
-from prefect.states import Failed, Scheduled
+from prefect.states import Scheduled
 
 from qtuning import QTuningError
 from qtuning.cli import terminal
 from qtuning.flows import internals, launcher, local_server
-from qtuning.workspace.traces import remove_traces
+from tests.drops import put
 from tests.flows.processes import eventually
 from tests.flows.server import NEVER, new_pool
-from tests.streams import cli, new_stream, rows
+from tests.streams import cli, new_stream, rows, teach
 
 PUBLIC = {
     *("artifacts", "cache_policies", "client.schemas", "client.schemas.filters", "client.schemas.objects", "context"),
@@ -97,17 +96,18 @@ def test_our_own_server_is_reached_past_a_proxy(prefect_server, dead_proxy, monk
     for name, value in (dead_proxy | {"no_proxy": "corp.test"}).items():
         monkeypatch.setenv(name, value)
     with pytest.raises(httpx.ConnectError):
-        httpx.get(f"{prefect_server}/health")
+        httpx.get(f"{prefect_server[0]}/health")
     local_server._pass_proxies_by()
-    assert httpx.get(f"{prefect_server}/health").is_success and os.environ["NO_PROXY"] == "corp.test,127.0.0.1"
+    assert httpx.get(f"{prefect_server[0]}/health").is_success and os.environ["NO_PROXY"] == "corp.test,127.0.0.1"
 
 
 def test_a_server_that_cannot_start_gives_its_own_cause(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
+    put(tmp_path, "password", b"qtuning:password")
+    put(tmp_path, "prefect.db", b"This is no database, and is long enough for SQLite to see that." * 9)
     with (
-        pytest.raises(QTuningError, match=r"own Prefect server failed \(NotADirectoryError") as failure,
+        pytest.raises(QTuningError, match=r"own Prefect server failed \(.*not a database") as failure,
         settings.temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 0}),
-        launcher.own_server(tmp_path / "file/home"),
+        launcher.own_server(tmp_path),
     ):
         launcher.require_api()
     assert "PREFECT_API_URL" not in str(failure.value)
@@ -140,22 +140,23 @@ def test_deploy_says_what_a_plan_s_limit_means(api, tmp_path, monkeypatch):
     assert re.search("maximum number of deployments.*needs 3 deployments.*so far: qtuning-ingest/", run.err)
 
 
-def test_an_erasure_scrubs_a_running_server_s_database(api, prefect_server, tmp_path, tmp_path_factory):
-    (home,) = tmp_path_factory.getbasetemp().glob("server0")
-    (tmp_path / "prefect").mkdir()
-    (tmp_path / "prefect/watch").symlink_to(home)
-    flow(lambda: create_markdown_artifact("zoe@secret", key="k") and Failed(message="zoe@secret"), name="x")(
-        return_state=True
-    )
+@pytest.mark.parametrize("command", [["ingest"], ["watch"], ["deploy", "--pool", "any"]], ids=lambda words: words[0])
+def test_wrong_credentials_get_one_line(api, tmp_path, monkeypatch, command):
+    new_stream(tmp_path).add("task", rows())
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    with settings.temporary_settings({settings.PREFECT_API_AUTH_STRING: "me:mistyped"}):
+        run = cli("-C", tmp_path, *command)
+    (line,) = run.err.splitlines()
+    assert run.code == 1 and "refused the credentials (401). Set PREFECT_API_AUTH_STRING" in line
 
-    def holders():
-        return [path.name for path in home.glob("prefect.db*") if b"zoe@secret" in path.read_bytes()]
 
-    internals.deliver_events()
-    time.sleep(6)  # The server writes events in batches.
-    assert holders()
-    remove_traces(tmp_path, tmp_path, [])
-    assert holders() == [] and api.read_flow_runs()
+def test_the_runs_of_a_server_from_before_passwords_go_at_an_erasure_and_today_s_stay(tmp_path):
+    stream, homes = new_stream(tmp_path), tmp_path / ".qtuning/prefect"
+    teach(stream, "a")
+    for name in ("old/prefect.db", "old/prefect.db-wal", "new/prefect.db", "new/password"):
+        put(homes, name, b"content")
+    stream.erase("a")
+    assert {path.parent.name for path in homes.glob("*/prefect.db*")} == {"new"}
 
 
 @pytest.mark.slow

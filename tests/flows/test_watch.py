@@ -1,8 +1,10 @@
 """`qtuning watch` as a user runs it."""
 
 import re
+import stat
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 import httpx
 import pytest
@@ -13,6 +15,10 @@ from tests.flows.processes import children, eventually, is_gone
 from tests.streams import cli, new_stream, rows
 
 
+def login(password):
+    return tuple(password.read_text().strip().split(":"))
+
+
 def test_watch_serves_a_deployment_learns_what_is_dropped_and_stops_on_sigterm(tmp_path, processes):
     stream, drop = new_stream(tmp_path / "workspace"), tmp_path / "drop"
     put(drop, "a-broken.csv", ONE_LABEL)
@@ -20,11 +26,14 @@ def test_watch_serves_a_deployment_learns_what_is_dropped_and_stops_on_sigterm(t
     options = ("--source", drop, "--every", "2s", "--settle", "0s")
     watch = processes.start("watch", "qtuning", "-C", tmp_path / "workspace", "watch", *options)
     address = eventually(lambda: re.search(r"UI: (http://127\.0\.0\.1:\d+)", processes.output("watch")))[1]
+    password = Path(eventually(lambda: re.search(r"paste the line in (.*)\n", processes.output("watch")))[1])
+    assert stat.S_IMODE(password.stat().st_mode) == 0o600
+    assert httpx.post(f"{address}/api/flow_runs/filter", timeout=60).status_code == 401
     assert "<html" in httpx.get(address, follow_redirects=True, timeout=60).text
 
     def runs(state):
         wanted = {"flow_runs": {"state": {"name": {"any_": [state]}}}}
-        return httpx.post(f"{address}/api/flow_runs/filter", json=wanted, timeout=60).json()
+        return httpx.post(f"{address}/api/flow_runs/filter", json=wanted, auth=login(password), timeout=60).json()
 
     (first,) = eventually(lambda: runs("Held"), pause=1)
     assert first["deployment_id"]
@@ -41,6 +50,7 @@ def test_watch_serves_a_deployment_learns_what_is_dropped_and_stops_on_sigterm(t
     assert watch.wait(120) == 0
     assert all(map(is_gone, started))
     assert "revision 2: learned b-good" in processes.output("watch")
+    assert "a-broken is held. " + stream.status().held_reasons["a-broken"] in processes.output("watch")
     assert not re.search("Traceback|error", processes.output("watch"))
     assert not list((tmp_path / "watch/prefect").glob("*"))
 
@@ -77,7 +87,8 @@ def test_a_stop_is_no_death_and_an_arrival_that_kills_its_ticks_is_held(tmp_path
     eventually((marks.parent / "3/0").exists)
     address = re.findall(r"UI: (\S+)", processes.output("watch"))[-1]
     due = {"state": {"type": {"any_": ["SCHEDULED"]}}, "expected_start_time": {"before_": str(datetime.now(UTC))}}
-    count = partial(httpx.post, f"{address}/api/flow_runs/count", json={"flow_runs": due}, timeout=60)
+    auth = login(next(tmp_path.glob("workspace/.qtuning/prefect/*/password")))
+    count = partial(httpx.post, f"{address}/api/flow_runs/count", json={"flow_runs": due}, auth=auth, timeout=60)
     eventually(lambda: count().json() <= 1, pause=1)
     started = children(watch)
     watch.kill()
