@@ -10,13 +10,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold
 
 from benchmarks.peers import Embedder
-from qtuning.learning.metrics import Verdict, score_label_lists, score_labels
-from qtuning.learning.protocols import Backbone
-from qtuning.operations.ingest.builders import updates_for
+from qtuning.metrics.scores import Verdict, score_label_lists, score_labels
+from qtuning.models.backbone import Backbone
 from qtuning.records import Scores
 from qtuning.settings import Settings
 from qtuning.settings.keys import changed
 from qtuning.tasks.labels import labels_of
+from qtuning.training.hyperparameters import updates_for
 
 INVERSE_PENALTIES = (3, 30, 300, 3000)
 

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from benchmarks.accuracy import RESULTS
 from benchmarks.answer_tasks import EMOTION_TASKS, INTENT_TASKS, UNLIKE
 from benchmarks.streams import read_rows
-from benchmarks.tables import points, table
+from benchmarks.tables import RESULTS, points, table
 from qtuning.models.pins import DEFAULT_MODEL
 
 GROUPS = {"sentiment and topics": tuple(UNLIKE), "emotions": EMOTION_TASKS, "intents": INTENT_TASKS}

@@ -14,25 +14,26 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from benchmarks.accuracy import RESULTS
 from benchmarks.answer_tasks import TASKS
 from benchmarks.streams import read_rows
+from benchmarks.tables import RESULTS
 from qtuning.inference.answerer import Answerer
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import DEFAULT_MODEL, pin_model
 from qtuning.models.presets import new_settings
 from qtuning.operations.breakdown import by_label
-from qtuning.operations.ingest.trainer import train
 from qtuning.settings import Machine
 from qtuning.settings.keys import parse_assignments
 from qtuning.tasks.kinds import kind_of
+from qtuning.training.task import Task
+from qtuning.training.train import train
 
 
 class Run(NamedTuple):
     model: str
     task: str
     learner: str
-    """`default`, `frozen`, `lora@RATE`, `setfit@RATE`, or settings as in `recipe=1,seed=2`."""
+    """`default`, `frozen`, `lora@RATE`, `setfit@RATE`, or settings as in `train.steps=0,seed=2`."""
     split: str
 
 
@@ -43,9 +44,7 @@ def measure(data: Path, run: Run, machine: Machine) -> dict[str, Any]:
     started = time.process_time()
     if run.learner == "default" or "=" in run.learner:
         kind = kind_of(case.train.column_names).name
-        answerer = Answerer(
-            backbone, train(backbone, None, run.task, kind, case.train, case.train[:0], settings).snapshot
-        )
+        answerer = Answerer(backbone, train(backbone, None, Task(run.task, kind, case.train), settings).snapshot)
         seconds, scores = time.process_time() - started, answerer.score(case.held_out)
         if case.off_topic:
             found["off_topic_flagged"] = fmean(bool(answer["unsure"]) for answer in answerer.answer(case.off_topic))

@@ -22,17 +22,19 @@ import numpy as np
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from benchmarks.accuracy import RESULTS
 from benchmarks.learners import Queue
 from benchmarks.speed import MEASURED_TASK, memories
-from benchmarks.streams import Task, read_stream
+from benchmarks.streams import Dataset, read_stream
+from benchmarks.tables import RESULTS
 from qtuning.inference.engine import answering_engine, torch_engine
 from qtuning.inference.responder import Responder
 from qtuning.models.pins import DEFAULT_MODEL, pin_model
 from qtuning.models.presets import new_settings
-from qtuning.operations.ingest.trainer import make_room, train
 from qtuning.settings import Machine
 from qtuning.store.encoding import sha256
+from qtuning.training.queue_use import make_room
+from qtuning.training.task import Task
+from qtuning.training.train import train
 
 ENGINES = ("torch", "onnx", "onnx-int8")
 BARE_TORCH, BARE_ONNX = "bare, torch", "bare, ONNX Runtime"
@@ -51,10 +53,10 @@ class Bench:
             for name in ENGINES
         }
 
-    def learn(self, task: Task, before: list[Task], changes: dict[str, Any]) -> dict[str, Responder]:
+    def learn(self, task: Dataset, before: list[Dataset], changes: dict[str, Any]) -> dict[str, Responder]:
         settings = new_settings(self.pin, changes)
         memory = make_room(memories(Queue(self.backbone, settings), before)[-1], settings)[0]
-        data = train(self.backbone, memory, task.name, "classification", task.train, task.train[:0], settings).snapshot
+        data = train(self.backbone, memory, Task(task.name, "classification", task.train), settings).snapshot
         return {name: engine.load(sha256(data), lambda: data) for name, engine in self.engines.items()}
 
 

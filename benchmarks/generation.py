@@ -20,16 +20,17 @@ import torch
 
 from benchmarks.generation_peer import RATES, PromptTuning
 from qtuning.inference.answerer import Answerer
-from qtuning.learning.protocols import no_prompt
+from qtuning.models.backbone import no_prompt
 from qtuning.models.families import FAMILIES
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import pin_model
 from qtuning.models.presets import new_settings
-from qtuning.operations.ingest.builders import updates_for
-from qtuning.operations.ingest.trainer import train
-from qtuning.readouts.readout import new_readout
+from qtuning.readouts.registry import new_learner
 from qtuning.records import ModelPin
 from qtuning.settings import Machine
+from qtuning.training.hyperparameters import updates_for
+from qtuning.training.task import Task
+from qtuning.training.train import train
 
 LEARNERS = {
     "no-prompt": {},
@@ -37,10 +38,8 @@ LEARNERS = {
     "isolated": {"attention": "isolated"},
     "causal": {"attention": "causal"},
     "joint": {"attention": "joint"},
-    "joint-recipe-1": {"attention": "joint", "recipe": 1},
-    "paper": {"attention": "joint", "method": "paper"},
 }
-"""Each learner's settings. Under recipe 1, `joint` has no gate on the attention to later places."""
+"""Each learner's settings."""
 
 
 class Run(NamedTuple):
@@ -71,7 +70,7 @@ def measure(run: Run, pin: ModelPin, data: Path, machine: Machine) -> dict[str, 
     changes = {"seed": run.seed, "train.steps": run.steps, "train.rate": run.rate, **LEARNERS[run.learner]}
     settings = new_settings(pin, changes)
     backbone = load_backbone(pin, settings, machine)
-    readout = new_readout(backbone, "generation", training, settings)
+    readout = new_learner(backbone, "generation", training, settings).readout
     clock = time.process_time if backbone.device.type == "cpu" else time.perf_counter
     if run.learner == "peft-prompt":
         peer = PromptTuning(readout, settings)
@@ -84,7 +83,7 @@ def measure(run: Run, pin: ModelPin, data: Path, machine: Machine) -> dict[str, 
         steps, seconds, scores = 0, 0.0, readout.score(nothing, held_out)
     else:
         started = clock()
-        trained = train(backbone, None, run.task, "generation", training, training[:0], settings)
+        trained = train(backbone, None, Task(run.task, "generation", training), settings)
         steps, seconds = trained.report.steps, clock() - started
         scores = Answerer(backbone, trained.snapshot).score(held_out)
     where = {"commit": pin.commit, "device": str(backbone.device), "threads": torch.get_num_threads()}

@@ -11,14 +11,14 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from qtuning.learning.loop import rate_factor, training_precision
-from qtuning.learning.overlap import score_outputs
-from qtuning.learning.sampler import shuffled_rows
+from qtuning.metrics.overlap import score_outputs
+from qtuning.models.device import training_precision
 from qtuning.models.loader import load_frozen
-from qtuning.readouts.writer import Lesson, Writer
+from qtuning.readouts.writer import Forced, Writer
 from qtuning.records import Scores
 from qtuning.settings import Settings
-from qtuning.settings.recipes import NEWEST, RECIPES
+from qtuning.training.loop import rate_factor
+from qtuning.training.sampler import shuffled_batches
 
 RATES = {"encoder-decoder": 3.0, "decoder": 0.03}
 """The better of two rates on validation rows, for Flan-T5 small and DistilGPT-2. `--rates` tries others."""
@@ -41,12 +41,10 @@ class PromptTuning:
         self.model = peft.get_peft_model(load_frozen(pin, self.device), config).eval()
 
     def learn(self, table: pa.Table, steps: int, rate: float) -> None:
-        lessons = [self.writer.lesson(row, self.rows) for row in self.writer.encode(table)]
+        lessons = [self.writer.forced(row, self.rows) for row in self.writer.encode(table)]
         optimiser = torch.optim.Adam([part for part in self.model.parameters() if part.requires_grad], lr=rate)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda step: rate_factor(steps, RECIPES[NEWEST].falling_share, step)
-        )
-        batches = shuffled_rows(len(lessons), self.batch_size)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(steps, step))
+        batches = shuffled_batches(len(lessons), self.batch_size)
         for _ in range(steps):
             with training_precision(self.writer.generator.device):
                 loss = self._loss([lessons[row] for row in next(batches)])
@@ -69,7 +67,7 @@ class PromptTuning:
                 outputs[row] = self.writer.framing.spell(output).strip()
         return score_outputs(table["target"].to_pylist(), [outputs[row] for row in sorted(outputs)], self.writer.metric)
 
-    def _loss(self, lessons: list[Lesson]) -> Tensor:
+    def _loss(self, lessons: list[Forced]) -> Tensor:
         if self.t5:
             ids = self._padded([lesson.inputs for lesson in lessons], -1)
             labels = self._padded([lesson.targets for lesson in lessons], -100)

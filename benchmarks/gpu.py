@@ -23,8 +23,9 @@ from qtuning.inference.answerer import Answerer
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import pin_model
 from qtuning.models.presets import new_settings
-from qtuning.operations.ingest.trainer import train
 from qtuning.settings import Machine
+from qtuning.training.task import Task
+from qtuning.training.train import train
 
 SAMPLE = Path(__file__).parents[1] / "data/support6/card_issues"
 
@@ -56,7 +57,7 @@ def main() -> None:
         backbones = {device: load_backbone(pin, settings, Machine(device=device)) for device in ("cpu", args.device)}
         for device, backbone in [*backbones.items()] * args.turns:
             started = time.perf_counter()
-            trained = train(backbone, None, "task", "classification", rows, rows[:0], settings)
+            trained = train(backbone, None, Task("task", "classification", rows), settings)
             answerer, between = Answerer(backbone, trained.snapshot), time.perf_counter()
             answerer.score(test)
             times["training"][device].append(between - started)

@@ -18,14 +18,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from benchmarks.accuracy import RESULTS
 from benchmarks.streams import read_rows
+from benchmarks.tables import RESULTS
 from qtuning.inference.answerer import Answerer
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import DEFAULT_MODEL, pin_model
 from qtuning.models.presets import new_settings
-from qtuning.operations.ingest.trainer import train
 from qtuning.settings import Machine
+from qtuning.training.task import Task
+from qtuning.training.train import train
 
 ROWS, WORDS = 5, 3
 
@@ -48,7 +49,7 @@ def measure(data: Path, model: str, labels: int) -> dict[str, float]:
     settings = new_settings(pin, {})
     backbone = load_backbone(pin, settings, Machine(device="cpu", threads=1))
     loaded, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
-    snapshot = train(backbone, None, "task", "classification", rows, rows[:0], settings).snapshot
+    snapshot = train(backbone, None, Task("task", "classification", rows), settings).snapshot
     scores = Answerer(backbone, snapshot).score(test)
     return {
         "labels": labels,

@@ -1,6 +1,5 @@
 """What a user could run instead, each from its own package, on the same model, rows and length limit."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -14,17 +13,17 @@ from torch.nn.functional import cross_entropy, linear, normalize
 from transformers import AutoModel, AutoTokenizer
 
 from benchmarks.learners import Learned
-from benchmarks.streams import Task
-from qtuning.learning.loop import rate_factor, training_precision
-from qtuning.learning.metrics import Verdict, score_labels
-from qtuning.learning.protocols import Backbone
-from qtuning.learning.sampler import shuffled_rows
+from benchmarks.streams import Dataset
+from qtuning.metrics.scores import Verdict, score_labels
+from qtuning.models.backbone import Backbone
+from qtuning.models.device import training_precision
 from qtuning.models.encoder import Text
 from qtuning.models.tokens.limits import length_sorted_batches, token_limit
-from qtuning.operations.ingest.builders import updates_for
-from qtuning.readouts.head.learner import crop
+from qtuning.readouts.encoder.objective import crop
 from qtuning.settings import Settings
-from qtuning.settings.recipes import NEWEST, RECIPES
+from qtuning.training.hyperparameters import updates_for
+from qtuning.training.loop import rate_factor
+from qtuning.training.sampler import shuffled_batches
 
 ADAPTERS: dict[str, Callable[[int], peft.PeftConfig]] = {
     "peft-prompt": lambda rows: peft.PromptTuningConfig(
@@ -33,8 +32,8 @@ ADAPTERS: dict[str, Callable[[int], peft.PeftConfig]] = {
     "peft-prefix": lambda rows: peft.PrefixTuningConfig(task_type="FEATURE_EXTRACTION", num_virtual_tokens=rows),
     "lora": lambda _: peft.LoraConfig(task_type="FEATURE_EXTRACTION", r=8, lora_alpha=16),
 }
-RATES = {"peft-prompt": 0.01, "peft-prefix": 0.03, "lora": 0.003, "setfit": 2e-4}
-"""The best of `--suite peer-rates`, on validation rows. Prefix tuning is only timed."""
+RATES = {"peft-prompt": 0.01, "peft-prefix": 0.03, "lora": 0.003}
+"""Chosen on validation rows. Prefix tuning is only timed."""
 
 
 @dataclass
@@ -60,7 +59,7 @@ class Embedder:
         self.model = self.bare.requires_grad_(False)
         self.limit = token_limit(pin, self.settings)
 
-    def learn(self, task: Task, progress: Callable[[int, int], None] | None = None) -> Learned:
+    def learn(self, task: Dataset, progress: Callable[[int, int], None] | None = None) -> Learned:
         trained = self.tune(task.train, progress) if self.adapter else 0
         head = self._head(self.encode(task.train), task.train["label"].to_pylist())
         numbers = trained + head.coef_.size + head.intercept_.size
@@ -115,10 +114,8 @@ class Embedder:
         truth = torch.tensor(np.searchsorted(head.classes_, labels), device=device)
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         optimiser = torch.optim.Adam(trained, lr=self.rate, fused=True)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda step: rate_factor(steps, RECIPES[NEWEST].falling_share, step)
-        )
-        batches = shuffled_rows(len(rows), self.settings.train.batch_size)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: rate_factor(steps, step))
+        batches = shuffled_batches(len(rows), self.settings.train.batch_size)
         self.model.train()
         for step in range(steps):
             if progress:
@@ -134,49 +131,6 @@ class Embedder:
         return sum(parameter.numel() for parameter in trained)
 
 
-@dataclass
-class SetFit:
-    """Fine-tunes a whole copy of the model on pairs of rows, for as many steps and batches as ours."""
-
-    backbone: Backbone
-    settings: Settings
-    rate: float
-
-    def learn(self, task: Task) -> Learned:
-        import datasets
-        import setfit
-
-        def texts(table: pa.Table) -> list[str]:
-            return [" ".join(row.values()) for row in table.drop_columns("label").to_pylist()]
-
-        pin, limit = self.backbone.pin, token_limit(self.backbone.pin, self.settings)
-        model = setfit.SetFitModel.from_pretrained(
-            pin.id, revision=None if pin.local else pin.commit, device=str(self.backbone.device), head_params={"C": 20}
-        )
-        model.model_body.max_seq_length = limit
-        labels = sorted(set(task.train["label"].to_pylist()))
-        rows = {"text": texts(task.train), "label": [labels.index(label) for label in task.train["label"].to_pylist()]}
-        with tempfile.TemporaryDirectory() as folder:
-            arguments = setfit.TrainingArguments(
-                output_dir=folder,
-                batch_size=self.settings.train.batch_size,
-                max_steps=updates_for(self.backbone, self.settings, len(task.train)),
-                body_learning_rate=self.rate,
-                seed=self.settings.seed,
-                save_strategy="no",
-                report_to="none",
-                show_progress_bar=False,
-            )
-            setfit.Trainer(model=model, args=arguments, train_dataset=datasets.Dataset.from_dict(rows)).train()
-
-        def scores(table: pa.Table):
-            answers = [labels[number] for number in model.predict(texts(table), use_labels=False).tolist()]
-            return score_labels(table["label"].to_pylist(), map(Verdict, answers), labels)
-
-        numbers = sum(parameter.numel() for parameter in model.model_body.parameters()) + model.model_head.coef_.size
-        return Learned(scores, numbers, 4 * numbers)
-
-
 def _cropped(row: dict[str, list[int]]) -> dict[str, list[int]]:
-    ids = crop(Text(row["input_ids"], [], None), RECIPES[NEWEST].head.crop_tokens).ids
+    ids = crop(Text(row["input_ids"], [], None)).ids
     return {name: values[: len(ids)] for name, values in row.items()} | {"input_ids": ids}

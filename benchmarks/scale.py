@@ -23,11 +23,13 @@ from qtuning.operations.inbox import pending
 from qtuning.operations.ingest import outcomes as outcomes_module
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.operations.ingest.job import Job
-from qtuning.operations.ingest.trainer import make_room, train, untuned_score
 from qtuning.settings import Machine
 from qtuning.store.folder import Folder
 from qtuning.store.schema import Arrival
 from qtuning.tasks.reader import read_task
+from qtuning.training.queue_use import make_room
+from qtuning.training.task import Task
+from qtuning.training.train import train, untuned_score
 from qtuning.workspace.workspace import Workspace
 
 SAMPLE = Path(__file__).parent.parent / "data/support6/card_issues"
@@ -103,7 +105,7 @@ def overhead(folder: Path, data: Path) -> None:
     for path, task in zip(paths, tasks, strict=True):
         start = time.perf_counter()
         room, _ = make_room(memory, settings)
-        trained = train(backbone, room, path.name, task.kind, task.train, task.validation, settings)
+        trained = train(backbone, room, Task(path.name, task.kind, task.train, task.validation), settings)
         memory = trained.memory
         snapshots.append(trained.snapshot)
         for snapshot, earlier in zip(snapshots, tasks, strict=False):

@@ -33,10 +33,10 @@ import httpx
 import torch
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.accuracy import RESULTS
 from benchmarks.serving_peers import Batch, contenders
 from benchmarks.serving_stream import add, build, learn, read_tasks
-from benchmarks.streams import Task
+from benchmarks.streams import Dataset
+from benchmarks.tables import RESULTS
 from qtuning import Stream
 from qtuning.environment import set_defaults
 from qtuning.workspace.workspace import Workspace
@@ -162,7 +162,7 @@ def fairness(server: Server, requests: Batch) -> dict[str, Any]:
     return {"longest_text_ms": round(1000 * longest, 1), "beside": beside, "rows_after_hanging_up": wasted}
 
 
-def changes_under_load(server: Server, folder: Path, task: Task, requests: Batch) -> dict[str, Any]:
+def changes_under_load(server: Server, folder: Path, task: Dataset, requests: Batch) -> dict[str, Any]:
     stream, done = Stream(folder), threading.Event()
     before, deadline = stream.status().revision, time.monotonic() + 2 * PATIENCE_SECONDS
     line = takewhile(
@@ -187,7 +187,7 @@ def changes_under_load(server: Server, folder: Path, task: Task, requests: Batch
     return {"published": published, "rolled_back": undone, "others": statuses, "loaded_throughout": loaded_throughout}
 
 
-def measure(folder: Path, tasks: list[Task], rounds: int, size: int) -> dict[str, Any]:
+def measure(folder: Path, tasks: list[Dataset], rounds: int, size: int) -> dict[str, Any]:
     draw, texts = random.Random(0), {task.name: task.held_out["text"].to_pylist() for task in tasks}
     traffic = [(name, draw.choice(texts[name])) for name in draw.choices(list(texts), k=(rounds + 1) * size)]
     stream = Stream(folder)

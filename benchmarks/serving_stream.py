@@ -4,7 +4,7 @@ trained, so each task gets no update, and a few rows.
 
 from pathlib import Path
 
-from benchmarks.streams import Task, read_stream
+from benchmarks.streams import Dataset, read_stream
 from qtuning import Stream
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.workspace.workspace import Workspace
@@ -12,11 +12,11 @@ from qtuning.workspace.workspace import Workspace
 QUICK = {"train.steps": 0, "prompt.warm_start": False, "queue.use": "start", "evaluation.budget": 0}
 
 
-def read_tasks(data: Path) -> list[Task]:
+def read_tasks(data: Path) -> list[Dataset]:
     return read_stream(data, "lifelong70", rows_per_class=2, order=0)
 
 
-def add(folder: Path, task: Task, name: str | None = None) -> None:
+def add(folder: Path, task: Dataset, name: str | None = None) -> None:
     sample = task.held_out.take(list(range(0, len(task.held_out), 40)))
     Stream(folder).add(name or task.name, {"train": task.train, "test": sample})
 
@@ -26,7 +26,7 @@ def learn(folder: Path) -> None:
     Ingestion(Workspace.open(folder)).drain()
 
 
-def build(folder: Path, tasks: list[Task]) -> None:
+def build(folder: Path, tasks: list[Dataset]) -> None:
     """Goes on from what the folder already holds."""
     if not folder.exists():
         Stream.init(folder, settings=QUICK | {"device": "cpu"})

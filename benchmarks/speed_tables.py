@@ -1,16 +1,18 @@
-"""The results of the benchmarks of time and memory as tables, and one plot."""
+"""The results of the benchmarks of time and memory as tables."""
 
 import json
-from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from benchmarks.accuracy import RESULTS
 from benchmarks.streams import read_rows
-from benchmarks.tables import points, table
-from benchmarks.variants import VARIANTS
+from benchmarks.tables import RESULTS, points, table
 
-TITLES = {"default": "qtuning", "peft-prefix": "PEFT prefix tuning"}
+TITLES = {
+    "default": "qtuning",
+    "lora": "PEFT LoRA, rank 8",
+    "peft-prompt": "PEFT prompt tuning",
+    "peft-prefix": "PEFT prefix tuning",
+}
 
 
 def _read(name: str) -> Any:
@@ -23,7 +25,7 @@ def training() -> str:
     lines = []
     for name, spent in medians.items():
         cells = [f"{time:.2f} s ({time / medians['default'][work]:.2f}x)" for work, time in spent.items()]
-        lines.append([TITLES.get(name) or VARIANTS[name].title, *cells])
+        lines.append([TITLES[name], *cells])
     return table(["Time, and its ratio to ours", "An update", "The whole task"], lines)
 
 
@@ -49,26 +51,6 @@ def startup() -> str:
         for work, s in found.items()
     ]
     return table(["CPU seconds", "The first release", "Today", "Ratio"], lines)
-
-
-def growth(plot: Path) -> str:
-    from matplotlib.figure import Figure
-
-    measured = _read("speed-growth-cpu.json")["points"]
-    units = {"training": ("Training, s", 1), "prediction": ("Prediction, s", 1), "peak_bytes": ("Peak MB", 1e6)}
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
-    for axes, (key, (title, unit)) in zip(figure.subplots(1, 3), units.items(), strict=True):
-        for variant in dict.fromkeys(point["variant"] for point in measured):
-            line = [(point["task"], point[key] / unit) for point in measured if point["variant"] == variant]
-            axes.plot(*zip(*line, strict=True), marker="o", label=VARIANTS[variant].title.strip("*"))
-        axes.set(title=title, xlabel="Place in the stream", ylim=(0, None))
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    figure.savefig(plot, dpi=90)
-    lines = [
-        [VARIANTS[p["variant"]].title, str(p["task"]), *(f"{p[key] / unit:.4g}" for key, (_, unit) in units.items())]
-        for p in measured
-    ]
-    return table(["", "Task", *(title for title, _ in units.values())], lines)
 
 
 def starts() -> str:

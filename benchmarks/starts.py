@@ -13,16 +13,18 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.accuracy import RESULTS
 from benchmarks.learners import Queue
 from benchmarks.speed import MEASURED_TASK, timed
 from benchmarks.streams import read_stream
+from benchmarks.tables import RESULTS
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import pin_model
 from qtuning.models.presets import new_settings
-from qtuning.operations.ingest.trainer import make_room, train
 from qtuning.settings import Machine
 from qtuning.settings.keys import changed
+from qtuning.training.queue_use import make_room
+from qtuning.training.task import Task
+from qtuning.training.train import train
 
 PLACES = (1, 11, 70)
 
@@ -34,7 +36,7 @@ def measure(data: Path, model: str, repeats: int) -> dict[str, Any]:
     quick, memories = changed(settings, {"train.steps": 1, "prompt.warm_start": False}), [None]
     for task in tasks[: PLACES[-1] - 1]:
         rows, memory = task.train[:2], make_room(memories[-1], quick)[0]
-        memories.append(train(backbone, memory, f"{task.name}-earlier", "classification", rows, rows[:0], quick).memory)
+        memories.append(train(backbone, memory, Task(f"{task.name}-earlier", "classification", rows), quick).memory)
     seconds: dict[int, list[float]] = {place: [] for place in PLACES}
     for place in PLACES * repeats:
         learn = partial(Queue(backbone, settings, memories[place - 1]).learn, tasks[MEASURED_TASK])

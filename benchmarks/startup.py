@@ -17,7 +17,10 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from benchmarks.accuracy import FIRST_MODEL, RESULTS
+from benchmarks.tables import RESULTS
+
+FIRST_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+"""The first release's default."""
 
 HERE = Path(__file__).parents[1]
 

@@ -17,10 +17,8 @@ STREAMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "banking": ("lifelong70", ("banking",)),
     "emotion": ("lifelong70", ("emotion",)),
     "cl15": ("cl15", ("",)),
-    "short": ("cl15", ("yelp", "amazon", "dbpedia", "ag_news", "yahoo")),
     "unlike": ("cl15", (*SENTIMENT, "dbpedia", "ag_news", "yahoo")),
     "sentiment": ("cl15", SENTIMENT),
-    "tuning": ("cl15", ("sst2", "ag_news")),
 }
 """For each stream, its folder and the parts of names that select its tasks."""
 
@@ -29,13 +27,13 @@ HELD_OUT_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Task:
+class Dataset:
     name: str
     train: pa.Table
     held_out: pa.Table
 
 
-def read_stream(data: Path, stream: str, rows_per_class: int, order: int, split: str = "test") -> list[Task]:
+def read_stream(data: Path, stream: str, rows_per_class: int, order: int, split: str = "test") -> list[Dataset]:
     """Order 0 is that of `order.txt`, and others are shuffles. `order` also seeds the draw of training rows."""
     folder, parts = STREAMS[stream]
     names = [name for name in (data / folder / "order.txt").read_text().split() if any(p in name for p in parts)]
@@ -44,7 +42,7 @@ def read_stream(data: Path, stream: str, rows_per_class: int, order: int, split:
     return [read_task(data / folder / name, rows_per_class, order, split) for name in names]
 
 
-def read_task(folder: Path, rows_per_class: int, seed: int, split: str) -> Task:
+def read_task(folder: Path, rows_per_class: int, seed: int, split: str) -> Dataset:
     """A task with no validation file is validated on training rows that were not drawn."""
     rows = read_rows(folder / "train.jsonl")
     random.Random(f"{folder.name}/{seed}").shuffle(rows)
@@ -56,7 +54,7 @@ def read_task(folder: Path, rows_per_class: int, seed: int, split: str) -> Task:
     path = folder / f"{split}.jsonl"
     held_out = read_rows(path) if split == "test" or path.exists() else spare
     held_out = random.Random(0).sample(held_out, min(len(held_out), HELD_OUT_ROWS))
-    return Task(folder.name, pa.Table.from_pylist(drawn), pa.Table.from_pylist(held_out))
+    return Dataset(folder.name, pa.Table.from_pylist(drawn), pa.Table.from_pylist(held_out))
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:

@@ -1,8 +1,10 @@
 """Markdown tables and their figures."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from statistics import fmean, stdev
 
+RESULTS = Path(__file__).parent / "results"
 NOT_RUN = "not run"
 
 

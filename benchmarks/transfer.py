@@ -14,8 +14,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.accuracy import RESULTS
 from benchmarks.streams import read_rows
+from benchmarks.tables import RESULTS
 from benchmarks.transfer_streams import STREAMS
 from benchmarks.transfer_tables import VARIANTS, Run, gains
 from qtuning.inference.answerer import Answerer
@@ -23,9 +23,11 @@ from qtuning.models.families import FAMILIES
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import pin_model
 from qtuning.models.presets import new_settings
-from qtuning.operations.ingest.trainer import make_room, train
 from qtuning.settings import Machine
 from qtuning.tasks.kinds import kind_of
+from qtuning.training.queue_use import make_room
+from qtuning.training.task import Task
+from qtuning.training.train import train
 
 
 def measure(data: Path, run: Run, machine: Machine) -> dict[str, Any]:
@@ -38,7 +40,7 @@ def measure(data: Path, run: Run, machine: Machine) -> dict[str, Any]:
     for task in stream.read(data, run.order, run.split):
         kind = kind_of(task.train.column_names).name
         started = time.perf_counter()
-        trained = train(backbone, make_room(memory, settings)[0], task.name, kind, task.train, task.train[:0], settings)
+        trained = train(backbone, make_room(memory, settings)[0], Task(task.name, kind, task.train), settings)
         memory, seconds = trained.memory, round(time.perf_counter() - started, 1)
         tasks[task.name] = {"seconds": seconds, "start": trained.report.started_from}
         if len(task.held_out):

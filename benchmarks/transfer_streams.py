@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from benchmarks.streams import Task, read_rows, read_stream, read_task
+from benchmarks.streams import Dataset, read_rows, read_stream, read_task
 
-Reader = Callable[[Path, int, str], list[Task]]
+Reader = Callable[[Path, int, str], list[Dataset]]
 """From the data's folder, the order and the split that is scored."""
 
 
@@ -23,18 +23,18 @@ class Stream(NamedTuple):
     """Whether a model that can runs in bfloat16, to save time."""
 
 
-def slots(data: Path, order: int, split: str) -> list[Task]:
+def slots(data: Path, order: int, split: str) -> list[Dataset]:
     tasks = []
     for folder in sorted((data / "gen/slots7").glob("[0-9]*")):
         held_out = folder / "test.jsonl" if split == "test" else folder.parent / f"tuning/{folder.name}.jsonl"
         tasks.append(
-            Task(folder.name, *(pa.Table.from_pylist(read_rows(p)) for p in (folder / "train.jsonl", held_out)))
+            Dataset(folder.name, *(pa.Table.from_pylist(read_rows(p)) for p in (folder / "train.jsonl", held_out)))
         )
     return _in_order(tasks, order)
 
 
 def lifelong(count: int) -> Reader:
-    def read(data: Path, order: int, split: str) -> list[Task]:
+    def read(data: Path, order: int, split: str) -> list[Dataset]:
         names = (data / "lifelong70/order.txt").read_text().split()[:count]
         return _in_order([read_task(data / "lifelong70" / name, 5, order, split) for name in names], order)
 
@@ -42,7 +42,7 @@ def lifelong(count: int) -> Reader:
 
 
 def drawn(stream: str, rows_per_class: int, scored_rows: int | None = None) -> Reader:
-    def read(data: Path, order: int, split: str) -> list[Task]:
+    def read(data: Path, order: int, split: str) -> list[Dataset]:
         tasks = read_stream(data, stream, rows_per_class, order, split)
         return [replace(task, held_out=task.held_out[:scored_rows]) for task in tasks]
 
@@ -52,34 +52,34 @@ def drawn(stream: str, rows_per_class: int, scored_rows: int | None = None) -> R
 def with_noise(reader: Reader, before: int, after: int) -> Reader:
     """After some tasks comes the last of them again, with its labels shuffled. Only the tasks behind it are scored."""
 
-    def read(data: Path, order: int, split: str) -> list[Task]:
+    def read(data: Path, order: int, split: str) -> list[Dataset]:
         tasks = reader(data, order, split)
         train = tasks[before - 1].train
         labels = random.Random(order).sample(train["label"].to_pylist(), len(train))
-        noise = Task("shuffled", train.drop_columns("label").append_column("label", [labels]), train)
+        noise = Dataset("shuffled", train.drop_columns("label").append_column("label", [labels]), train)
         return [*_unscored([*tasks[:before], noise]), *tasks[before : before + after]]
 
     return read
 
 
-def alternating(data: Path, order: int, split: str) -> list[Task]:
+def alternating(data: Path, order: int, split: str) -> list[Dataset]:
     """A task with labels comes between each two of extraction."""
     first, *others = slots(data, order, split)
     pairs = zip(_unscored(lifelong(len(others))(data, order, split)), others, strict=True)
     return [first, *(task for pair in pairs for task in pair)]
 
 
-def returning(data: Path, order: int, split: str) -> list[Task]:
+def returning(data: Path, order: int, split: str) -> list[Dataset]:
     """Extraction comes back after more tasks with labels than the queue holds. Only its return is scored."""
     tasks = slots(data, order, split)
     return [*_unscored([*tasks[:4], *lifelong(5)(data, order, split)]), *tasks[4:]]
 
 
-def _in_order(tasks: list[Task], order: int) -> list[Task]:
+def _in_order(tasks: list[Dataset], order: int) -> list[Dataset]:
     return random.Random(order).sample(tasks, len(tasks)) if order else tasks
 
 
-def _unscored(tasks: list[Task]) -> list[Task]:
+def _unscored(tasks: list[Dataset]) -> list[Dataset]:
     return [replace(task, held_out=task.held_out[:0]) for task in tasks]
 
 

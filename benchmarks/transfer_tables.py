@@ -12,7 +12,6 @@ _PLAIN = {"prefix.length": 0, "queue.aggregation": False, "retention.weight": 0}
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "default": ("Defaults", {}),
     "per-task": ("A prompt per task", {**_PLAIN, "queue.size": 1}),
-    "recipe-1": ("`recipe=1`", {"recipe": 1}),
     "attend": ("`queue.use=attend`", {"queue.use": "attend"}),
     "queue": ("The queue alone", _PLAIN),
     "progressive": ("Progressive Prompts", {**_PLAIN, "queue.eviction": "none"}),

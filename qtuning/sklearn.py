@@ -36,7 +36,8 @@ class QTuningClassifier(ClassifierMixin, BaseEstimator):
         self.settings = settings
 
     def fit(self, X: Any, y: Any) -> Self:
-        from qtuning.operations.ingest.trainer import train
+        from qtuning.training.task import Task
+        from qtuning.training.train import train
 
         columns, truth = _columns(X), _labels(y)
         classes, numbers = np.unique(truth, return_inverse=True)
@@ -50,7 +51,7 @@ class QTuningClassifier(ClassifierMixin, BaseEstimator):
         settings, names = new_settings(pin, shared), [str(label) for label in classes]
         table = pa.table([*columns, [names[n] for n in numbers]], [*["text", "text_pair"][: len(columns)], "label"])
         backbone = _in_torch(pin, _fixed(settings), machine).backbone
-        self.snapshot_ = train(backbone, None, "task", "classification", table, table[:0], settings).snapshot
+        self.snapshot_ = train(backbone, None, Task("task", "classification", table), settings).snapshot
         self.classes_, self._engine = classes, (pin, _fixed(settings), machine)
         return self
 

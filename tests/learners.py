@@ -2,15 +2,19 @@
 
 import functools
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from qtuning.models.families import ARCHITECTURES, FAMILIES
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import pin_model
-from qtuning.operations.ingest.trainer import make_room, train
+from qtuning.models.presets import new_settings
+from qtuning.readouts.registry import new_learner
 from qtuning.settings import Machine, Settings
-from qtuning.settings.recipes import NEWEST, RECIPES
+from qtuning.tasks.kinds import kind_of
+from qtuning.training.queue_use import make_room
+from qtuning.training.sampler import Sampler
+from qtuning.training.task import Task, distinct
+from qtuning.training.train import train
 from tests.tiny import CONFIGS, tiny_model, tiny_task
 
 MODELS = [(family, mode) for family in CONFIGS for mode in FAMILIES[ARCHITECTURES[family]].attention]
@@ -29,25 +33,31 @@ def tiny_backbone(family="bert", attention="isolated", device="cpu"):
     return load_backbone(tiny_pin(family), Settings(attention=attention), Machine(device=device))
 
 
+ATTEND = {"queue": {"use": "attend"}, "prefix": {"length": 3}}
+"""The changes for a stream that attends to its queue."""
+
+
 def tiny_settings(backbone, **changes):
-    """Three prompts of two rows, and few steps. A change to a group keeps the group's other values."""
-    values = {"prompt": {"length": 2}, "prefix": {"length": 3}, "queue": {"size": 3}, "train": {"steps": 3}}
+    """A new stream's, with three prompts of two tokens and few steps. A group's changes are given as a dict."""
+    values = {"attention": backbone.attention, "prompt.length": 2, "queue.size": 3, "train.steps": 3}
     for key, change in changes.items():
-        values[key] = values[key] | change if key in values else change
-    return Settings(attention=backbone.attention, **values)
+        values |= {f"{key}.{name}": one for name, one in change.items()} if isinstance(change, dict) else {key: change}
+    return new_settings(backbone.pin, values)
 
 
-def change_recipe(monkeypatch, **changes):
-    """Of the recipe that new streams take, as a later release might."""
-    monkeypatch.setitem(RECIPES, NEWEST, replace(RECIPES[NEWEST], **changes))
+def learner_for(backbone, table, **changes):
+    """A learner, and its sample of the table."""
+    learner = new_learner(backbone, kind_of(table.column_names).name, table, tiny_settings(backbone, **changes))
+    return learner, Sampler(distinct(table), learner.encode).sample
 
 
-def learn(backbone, memory=None, table=None, *, name="task", kind="classification", validation=None, **changes):
+def learn(
+    backbone, memory=None, table=None, *, name="task", kind="classification", validation=None, weights=None, **changes
+):
     """One arrival: De-Q, then training."""
     settings = tiny_settings(backbone, **changes)
-    table = tiny_task() if table is None else table
-    validation = table.slice(0, 0) if validation is None else validation
-    return train(backbone, make_room(memory, settings)[0], name, kind, table, validation, settings)
+    task = Task(name, kind, tiny_task() if table is None else table, validation, weights=weights)
+    return train(backbone, make_room(memory, settings)[0], task, settings)
 
 
 def learn_stream(backbone, tasks, **changes):

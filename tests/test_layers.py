@@ -12,8 +12,8 @@ import pytest
 
 from qtuning.models.families import FAMILIES
 from qtuning.records import FamilyName, TaskKind
-from qtuning.settings.recipes import NEWEST, RECIPES
 from qtuning.tasks.kinds import KINDS
+from qtuning.training.hyperparameters import ATTENDING, STARTING
 
 ROOT = Path(__file__).parent.parent
 PATHS = {
@@ -37,18 +37,32 @@ ORDER = [
         "lineage",
         "tasks",
         "prompts",
-        "learning",
+        "heads",
+        "metrics",
         "models",
     ],
-    *["readouts", "inference", "workspace", "operations", "report", "serving", "exports", "flows", "stream", "cli"],
+    *[
+        "readouts",
+        "training",
+        "inference",
+        "workspace",
+        "operations",
+        "report",
+        "serving",
+        "exports",
+        "flows",
+        "stream",
+        "cli",
+    ],
     "sklearn",
     "__main__",
 ]
 """A package imports only those before it."""
 UNKNOWN_TO = {
-    "qtuning.store": ("learning", "models", "readouts", "inference", "tasks"),
-    "qtuning.tasks": ("learning",),
-    "torch": ("settings", "store", "lineage", "tasks", "workspace"),
+    "qtuning.store": ("prompts", "heads", "metrics", "models", "readouts", "training", "inference", "tasks"),
+    "qtuning.tasks": ("prompts", "heads", "metrics"),
+    "qtuning.settings": ("prompts", "heads", "metrics"),
+    "torch": ("settings", "store", "lineage", "tasks", "metrics", "workspace"),
     "prefect": tuple(package for package in ORDER if package != "flows"),
 }
 
@@ -107,14 +121,13 @@ def test_every_package_goes_into_the_wheel():
 
 def test_the_tables_cover_what_a_store_can_name():
     assert set(KINDS) == set(get_args(TaskKind))
-    assert set(FAMILIES) == set(get_args(FamilyName)) == set(RECIPES[NEWEST].families)
+    assert set(FAMILIES) == set(get_args(FamilyName)) == set(STARTING) == set(ATTENDING)
 
 
-def test_no_code_tests_for_a_kind_a_family_or_a_recipe():
+def test_no_code_tests_for_a_kind_or_a_family():
     for module, tree in TREES.items():
         for node in (node for node in ast.walk(tree) if isinstance(node, ast.Compare)):
             parts = list(ast.walk(node))
             asked = {getattr(part, "attr", getattr(part, "id", None)) for part in parts}
             values = {part.value for part in parts if isinstance(part, ast.Constant)}
             assert not (asked & {"kind", "family"} and values & {*KINDS, *FAMILIES}), (module, node.lineno)
-            assert not ("recipe" in asked and {"settings"} & asked and values & set(RECIPES)), (module, node.lineno)

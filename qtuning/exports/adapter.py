@@ -11,9 +11,9 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from qtuning.learning.protocols import Backbone
-from qtuning.learning.snapshot import Snapshot
+from qtuning.models.backbone import Backbone
 from qtuning.models.families import FAMILIES
+from qtuning.prompts.snapshot import Snapshot
 from qtuning.records import ModelPin
 
 
@@ -27,8 +27,8 @@ def obstacle(pin: ModelPin, snapshot: Snapshot) -> str | None:
     stock, causes = peft[1], []
     if snapshot.attention != stock:
         causes.append(f"it runs the model's own attention mask, which is not attention={snapshot.attention}")
-    if snapshot.prompt.gates is not None:
-        causes.append("it has no gates on the attention to a prompt")
+    if snapshot.prompt.attention_bias is not None:
+        causes.append("it has no attention bias for a prompt")
     if not causes:
         return None
     cure = f"--set attention={stock} --set prompt.gates=false"
@@ -37,7 +37,7 @@ def obstacle(pin: ModelPin, snapshot: Snapshot) -> str | None:
 
 def adapter_files(pin: ModelPin, snapshot: Snapshot, backbone: Callable[[], Backbone]) -> dict[str, bytes]:
     """For a snapshot with no `obstacle`. Depth offsets act inside the layers, so they need prefix tuning."""
-    rows, (task_type, _) = snapshot.prompt.rows, FAMILIES[pin.family].peft or ("", "")
+    rows, (task_type, _) = snapshot.prompt.tokens, FAMILIES[pin.family].peft or ("", "")
     config: dict[str, Any] = {
         "peft_type": "PROMPT_TUNING",
         "task_type": task_type,

@@ -13,7 +13,7 @@ from qtuning.settings import Machine
 from qtuning.settings.keys import StoredSettings, changed
 from qtuning.store.encoding import sha256
 
-_UNKNOWN = ("extra_forbidden", "literal_error", "recipe")
+_UNKNOWN = ("extra_forbidden", "literal_error")
 FORMAT = 2
 MANIFEST = "qtuning.json"
 SNAPSHOT = "snapshot.safetensors"

@@ -11,10 +11,10 @@ from qtuning.exports.adapter import adapter_files, obstacle
 from qtuning.exports.card import model_card, onnx_card
 from qtuning.exports.export import MANIFEST, SNAPSHOT, Manifest
 from qtuning.inference.onnx.support import OnnxError, require_supported
-from qtuning.learning.snapshot import Snapshot
 from qtuning.models.encoder import Encoder
 from qtuning.operations.audit.history import provenance
-from qtuning.readouts.head.head import Head
+from qtuning.prompts.snapshot import Snapshot
+from qtuning.readouts.encoder.readout import EncoderReadout
 from qtuning.results import Exported
 from qtuning.scratch import scratch_folder
 from qtuning.store.objects import Ref
@@ -66,7 +66,7 @@ def _as_onnx(workspace: Workspace, revision: Revision, snapshot: Ref) -> dict[st
         answerer = workspace.answerer(revision, snapshot)
         with scratch_folder() as scratch:  # This holds the same layers to torch.
             write_graph(cast(Encoder, answerer.backbone), False, scratch)
-        return onnx_files(cast(Head, answerer.readout), answerer.prepared, answerer.paired)
+        return onnx_files(cast(EncoderReadout, answerer.readout), answerer.prepared, answerer.paired)
     except OnnxError as error:
         raise ModelError(f"This task cannot be exported as ONNX: {error}. Leave out --format.") from error
 

@@ -13,37 +13,40 @@ from qtuning.models.attention.packed import CachedPrompt
 from qtuning.models.encoder import Encoder
 from qtuning.models.families import DIFFERENCE_WEIGHT
 from qtuning.models.tokens.tokenizer import second_start
-from qtuning.readouts.head.head import Head
-from qtuning.readouts.head.tagger import Tagger
+from qtuning.readouts.encoder.readout import EncoderReadout
+from qtuning.readouts.encoder.tagger import Tagger
 
 MOST_BYTES = 2**31 - 2**20
 """Of one protobuf message."""
 
 
-def onnx_files(head: Head, prompt: CachedPrompt, paired: bool) -> dict[str, bytes]:
-    encoder, graph = head.encoder, Graph()
-    if 4 * sum(tensor.numel() for tensor in (*encoder.model.parameters(), head.weight, head.weight)) > MOST_BYTES:
+def onnx_files(readout: EncoderReadout, prompt: CachedPrompt, paired: bool) -> dict[str, bytes]:
+    encoder, graph = readout.encoder, Graph()
+    if (
+        4 * sum(tensor.numel() for tensor in (*encoder.model.parameters(), readout.head.weight, readout.head.weight))
+        > MOST_BYTES
+    ):
         raise OnnxError(f"{encoder.pin.id} is larger than the 2 GB that one ONNX file holds")
     names = ["input_ids", "attention_mask", *["token_type_ids"] * encoder.has_types]
     ids, mask, *types = (graph.input(name, INT, ["batch", "tokens"]) for name in names)
     attention = Attention(graph, encoder, mask, _layer_prompts(graph, prompt))
     layers, words = Layers(graph, encoder, attention), graph.op("Gather", encoder.embeddings, attention.pack(ids))
     outputs = layers.run(words, attention.pack(types[0]) if types else None)
-    states = layers.pooled(outputs, _stretches(graph, attention, ids, head.tokenizer.tokenizer if paired else None))
+    states = layers.pooled(outputs, _stretches(graph, attention, ids, readout.tokenizer.tokenizer if paired else None))
     if paired:
         whole, first, second = graph.ops(3, "Split", states, num_outputs=3)
         apart = graph.op("Mul", graph.op("Abs", graph.op("Sub", first, second)), DIFFERENCE_WEIGHT)
         states = graph.op("Concat", whole, apart, axis=2)
-    model = graph.model(_answers(graph, head, states, mask, paired))
+    model = graph.model(_answers(graph, readout, states, mask, paired))
     return {
         "model.onnx": model.SerializeToString(),
-        "tokenizer.json": _tokenizer_file(head.tokenizer.tokenizer, encoder),
+        "tokenizer.json": _tokenizer_file(readout.tokenizer.tokenizer, encoder),
     }
 
 
 def _layer_prompts(graph: Graph, prompt: CachedPrompt) -> list[LayerPrompt]:
-    gates = torch.zeros_like(prompt.keys[..., 0]) if prompt.gates is None else prompt.gates
-    parts = prompt.keys.mT[:, :, None], prompt.values[:, :, None], gates[:, :, None, None]
+    bias = torch.zeros_like(prompt.keys[..., 0]) if prompt.attention_bias is None else prompt.attention_bias
+    parts = prompt.keys.mT[:, :, None], prompt.values[:, :, None], bias[:, :, None, None]
     return [LayerPrompt(*map(graph.constant, layer)) for layer in zip(*parts, strict=True)]
 
 
@@ -61,22 +64,24 @@ def _stretches(graph: Graph, attention: Attention, ids: Value, pairs: Tokenizer 
     return op("Cast", own, to=FLOAT)
 
 
-def _answers(graph: Graph, head: Head, states: Value, mask: Value, paired: bool) -> dict[str, tuple[Value, int, Shape]]:
+def _answers(
+    graph: Graph, readout: EncoderReadout, states: Value, mask: Value, paired: bool
+) -> dict[str, tuple[Value, int, Shape]]:
     op = graph.op
-    shape: Shape = ["batch", len(head.labels)]
-    read = op("Slice", states, [-len(head.layer_weights)], [2**31], [1])
-    features = op("Flatten", op("Mul", read, head.layer_weights))
-    logits = op("Gemm", features, head.weight, head.bias, transB=1)
-    shares = op("Sigmoid", logits) if isinstance(head, Tagger) else op("Softmax", logits, axis=1)
-    found: dict[str, tuple[Value, int, Shape]] = {"probabilities": (shares, FLOAT, shape)}
-    if topics := head.topics:
-        points = op("LpNormalization", op("Sub", op("Mul", features, topics.scales), topics.origin), axis=1)
-        nearness = op("ReduceMax", op("MatMul", points, topics.centres.T), [1], keepdims=0)
-        frame = head.tokenizer.tokenizer.num_special_tokens_to_add(paired)
+    shape: Shape = ["batch", len(readout.labels)]
+    read = op("Slice", states, [-len(readout.layer_weights)], [2**31], [1])
+    features = op("Flatten", op("Mul", read, readout.layer_weights))
+    logits = op("Gemm", features, readout.head.weight, readout.head.bias, transB=1)
+    probabilities = op("Sigmoid", logits) if isinstance(readout, Tagger) else op("Softmax", logits, axis=1)
+    found: dict[str, tuple[Value, int, Shape]] = {"probabilities": (probabilities, FLOAT, shape)}
+    if off_topic := readout.off_topic:
+        points = op("LpNormalization", op("Sub", op("Mul", features, off_topic.scales), off_topic.origin), axis=1)
+        similarity = op("ReduceMax", op("MatMul", points, off_topic.centroids.T), [1], keepdims=0)
+        frame = readout.tokenizer.tokenizer.num_special_tokens_to_add(paired)
         blank = op("LessOrEqual", op("ReduceSum", mask, [1], keepdims=0), frame)
-        found["unsure"] = op("Or", op("Less", nearness, topics.floor), blank), BOOL, ["batch"]
-    if isinstance(head, Tagger):
-        found["chosen"] = op("GreaterOrEqual", shares, head.threshold), BOOL, shape
+        found["unsure"] = op("Or", op("Less", similarity, off_topic.threshold), blank), BOOL, ["batch"]
+    if isinstance(readout, Tagger):
+        found["chosen"] = op("GreaterOrEqual", probabilities, readout.threshold), BOOL, shape
     return found
 
 

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from qtuning.errors import DataError
 from qtuning.inference.responder import Responder
-from qtuning.learning.device import device_faults
-from qtuning.learning.metrics import prediction
-from qtuning.learning.protocols import Backbone, Example, Readout
-from qtuning.learning.snapshot import Snapshot
-from qtuning.readouts.readout import answer_table, load_readout
+from qtuning.metrics.answers import prediction
+from qtuning.models.backbone import Backbone
+from qtuning.models.device import device_faults
+from qtuning.prompts.snapshot import Snapshot
+from qtuning.readouts.protocols import Example, Readout
+from qtuning.readouts.registry import load_readout
+from qtuning.readouts.tables import answer_table
 from qtuning.records import Answer, Scores, Truth
 
 

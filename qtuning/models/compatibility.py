@@ -10,7 +10,6 @@ from qtuning.models.pins import read_config
 from qtuning.models.tokens.limits import SMALLEST_ROOM, full_prompt_rows, shared_positions, token_limit
 from qtuning.records import ModelPin, TaskKind
 from qtuning.settings.method import Encoder, MethodSettings, Readout
-from qtuning.settings.recipes import RECIPES
 from qtuning.tasks.kinds import KINDS
 
 if TYPE_CHECKING:
@@ -21,9 +20,9 @@ AnySettings = TypeVar("AnySettings", bound=MethodSettings)
 
 def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
     """Decides the attention mode and each addition left at `auto`, and refuses what cannot go together."""
-    family, recipe, paper = FAMILIES[pin.family], RECIPES[settings.recipe], settings.method == "paper"
-    modes, usual = (("joint",), "joint") if paper else (family.attention, recipe.families[pin.family].attention)
-    attention = usual if settings.attention == "auto" else settings.attention
+    family, paper = FAMILIES[pin.family], settings.method == "paper"
+    modes = ("joint",) if paper else family.attention
+    attention = modes[0] if settings.attention == "auto" else settings.attention
     if attention not in modes:
         cause = "method=paper" if paper else f"{pin.id} ({pin.family})"
         raise SettingError(f"attention={attention} does not go with {cause}. Use {' or '.join(modes)}.")
@@ -39,23 +38,24 @@ def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
             f"{SMALLEST_ROOM}. Lower queue.size or prompt.length."
         )
 
-    def addition(key: str, value: bool | str, obstacle: str | None = None) -> bool:
+    starting = settings.queue.use == "start"
+    if starting and paper:
+        raise SettingError("queue.use=start does not go with method=paper. Use attend.")
+
+    def addition(key: str, value: bool | str, obstacle: str | None = None, usual: bool = True) -> bool:
         obstacle = "method=paper" if paper else obstacle
         if value is True and obstacle:
             raise SettingError(f"{key}=true does not go with {obstacle}. Leave it at auto.")
-        return (recipe.additions if value == "auto" else bool(value)) and not obstacle
+        return (usual if value == "auto" else bool(value)) and not obstacle
 
     headless = f"{pin.id}, which has no head" if family.writes else None
-    starting = settings.queue.use == "start"
-    if starting and (paper or pin.family not in recipe.starting):
-        cause = "method=paper" if paper else f"{pin.id} ({pin.family}) under recipe {settings.recipe}"
-        raise SettingError(f"queue.use=start does not go with {cause}. Use attend.")
+    shallow = "attention=joint" if attention == "joint" and not family.one_sequence else None
+    # Stored streams that attend on an encoder have warm_start=true, where it has no effect.
     cold = f"queue.use=attend on {pin.id}" if family.writes and not starting else None
-    shallow = attention == "joint" and recipe.families[pin.family].ahead is None
     prompt = {
         "gates": addition("prompt.gates", settings.prompt.gates),
-        "depth": addition("prompt.depth", settings.prompt.depth, "attention=joint" if shallow else None),
-        "warm_start": addition("prompt.warm_start", settings.prompt.warm_start, cold),
+        "depth": addition("prompt.depth", settings.prompt.depth, shallow),
+        "warm_start": addition("prompt.warm_start", settings.prompt.warm_start, cold, usual=starting),
     }
     readout = {name: addition(f"readout.{name}", value, headless) for name, value in settings.readout}
     groups = {"prompt": settings.prompt.model_copy(update=prompt), "readout": Readout(**readout)}
@@ -63,7 +63,7 @@ def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
 
 
 def check_kind(pin: ModelPin, kind: TaskKind) -> str:
-    """Returns the readout with which this model learns this kind of task."""
+    """Returns the name of the learner for this kind of task on this model."""
     if readout := KINDS[kind].writer if FAMILIES[pin.family].writes else KINDS[kind].head:
         return readout
     if FAMILIES[pin.family].writes:

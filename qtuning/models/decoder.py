@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qtuning.learning.prompt import Prompt
 from qtuning.models.attention import hooks
-from qtuning.models.attention.spans import Context, Front, Span, Tree, stack_blocks, stack_gates
+from qtuning.models.attention.spans import Context, Front, Span, Tree, stack_attention_bias, stack_blocks
 from qtuning.models.attention.stack import SpanPlan, Stack
+from qtuning.prompts.prompt import Prompt
 
 
 class DecoderOnly:
@@ -28,7 +28,7 @@ class DecoderOnly:
         self, fronts: Sequence[Front], inputs: Sequence[Sequence[int]], targets: Sequence[Tree]
     ) -> tuple[Tensor, Context, list[int]]:
         spans = [front.span(ids, tree) for front, ids, tree in zip(fronts, inputs, targets, strict=True)]
-        context = Context(stack_blocks([front.own for front in fronts]), gates=stack_gates(fronts))
+        context = Context(stack_blocks([front.own for front in fronts]), attention_bias=stack_attention_bias(fronts))
         states, plan = self.decoder.run(spans, context)
         # The last input token is the one that predicts the first target.
         asked = [place >= span.size - len(span.targets.ids) - 1 for span in spans for place in range(span.size)]

@@ -1,7 +1,7 @@
 """BERT-like encoders.
 
-Every prompt row takes the first position, and a text keeps the positions that it has with no prompt. So closed
-gates give back the bare model, and a queue of any length leaves the text all of the model's positions.
+Every prompt token takes the first position, and a text keeps the positions that it has with no prompt. So a very
+negative attention bias gives back the bare model, and a queue of any length leaves the text all of its positions.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, normalize
+from torch.nn.functional import normalize
 
-from qtuning.learning.device import in_parts
-from qtuning.learning.prompt import Prompt
-from qtuning.learning.protocols import Prepared
 from qtuning.models.attention import hooks
 from qtuning.models.attention.packed import Distances, Grid, JointPlan, PromptPlan, SharedPlan, TextByTextPlan
+from qtuning.models.backbone import Prepared
+from qtuning.models.device import in_parts
 from qtuning.models.families import DIFFERENCE_WEIGHT
 from qtuning.models.tokens.limits import first_position, length_sorted_batches
+from qtuning.prompts.prompt import Prompt
 from qtuning.records import Answer, ModelPin
 
 _POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -31,11 +31,11 @@ class Text(NamedTuple):
     ids: list[int]
     types: list[int]
     label: Any
-    """Its number, or a list of numbers, as its readout counts them."""
+    """The index of its label, or a list of indices."""
     second: int = 0
     """Where the second text of a pair begins. 0 for a single text."""
-    place: int | None = None
-    """Among the rows that its readout keeps track of."""
+    first: int = 1
+    """Where its own tokens begin, behind the special tokens and the text prefix."""
 
 
 class StateReader(Protocol):
@@ -82,7 +82,7 @@ class Encoder:
         if self.attention == "joint" or not len(prompt):
             return prompt
         plan = PromptPlan(prompt)
-        self._run(plan, prompt.rows, [])
+        self._run(plan, prompt.tokens, [])
         return plan.cached()
 
     @torch.no_grad()
@@ -102,28 +102,30 @@ class Encoder:
     def batches(self, prompts: Sequence[Prepared], texts: Sequence[Text]) -> list[list[int]]:
         """Only joint prompts add to the work of a row."""
         joint = self.attention == "joint"
-        return length_sorted_batches([len(t.ids) + joint * len(p) for p, t in zip(prompts, texts, strict=True)])
+        return length_sorted_batches(
+            [len(t.ids) + (len(p) if joint else 0) for p, t in zip(prompts, texts, strict=True)]
+        )
 
-    def pooled(self, prompts: Sequence[Prepared], texts: Sequence[Text], noise: float = 0.0) -> Tensor:
+    def pooled(self, prompts: Sequence[Prepared], texts: Sequence[Text]) -> Tensor:
         """[texts, layers, width]: each layer's mean over the text's own tokens, at length 1.
 
         The last layer is pooled as the model was trained to be, if that is not by the mean.
         With a pair among them it is twice as wide: the second half is how a pair's two texts differ.
-        `prompts` has one for each text: all prepared, or all the same `Prompt`. `noise` is input dropout.
+        `prompts` has one for each text: all prepared, or all the same `Prompt`.
         """
         lengths = [len(text.ids) for text in texts]
         grid, distances = Grid(lengths, self.device), self.distances(max(lengths))
         plan: hooks.Plan
         if self.attention == "joint":
-            plan, rows = JointPlan(prompts, grid, distances), torch.cat([prompt.rows for prompt in prompts])
+            plan, rows = JointPlan(prompts, grid, distances), torch.cat([prompt.tokens for prompt in prompts])
         elif isinstance(prompts[0], Prompt):
-            plan, rows = SharedPlan(prompts[0], grid, distances), prompts[0].rows
+            plan, rows = SharedPlan(prompts[0], grid, distances), prompts[0].tokens
         else:
             # SDPA's fused kernel wins once the scores within a text outnumber those on the prompt.
             shared = all(prompt is prompts[0] for prompt in prompts) and max(lengths) < len(prompts[0])
             plan = SharedPlan(prompts[0], grid, distances) if shared else TextByTextPlan(prompts, lengths, distances)
             rows = torch.empty(0, self.width, device=self.device)
-        states = torch.cat([*self._run(plan, rows, texts, noise)])[:, len(rows) :].float()
+        states = torch.cat([*self._run(plan, rows, texts)])[:, len(rows) :].float()
         longest = grid.real.shape[1]
         own = grid.places // longest == torch.arange(len(texts), device=self.device)[:, None]
 
@@ -140,7 +142,7 @@ class Encoder:
         first = grid.places % longest < torch.tensor([text.second for text in texts], device=self.device)[:, None]
         return torch.cat([whole, DIFFERENCE_WEIGHT * (mean(own & first) - mean(own & ~first)).abs()], dim=-1)
 
-    def _run(self, plan: hooks.Plan, rows: Tensor, texts: Sequence[Text], noise: float = 0.0) -> Sequence[Tensor]:
+    def _run(self, plan: hooks.Plan, rows: Tensor, texts: Sequence[Text]) -> Sequence[Tensor]:
         """Each layer's output, [1, rows + tokens, width]."""
         front = [0] * len(rows)
         ids, types, positions = torch.tensor(
@@ -151,6 +153,6 @@ class Encoder:
             ],
             device=self.device,
         )
-        tokens = dropout(self.model.get_input_embeddings()(ids[len(rows) :]), noise)
+        tokens = self.model.get_input_embeddings()(ids[len(rows) :])
         embedded = torch.cat([rows.to(tokens.dtype), tokens])
         return self.layer_outputs(plan, embedded[None], positions[None] + self.first_position, types[None])

@@ -18,6 +18,7 @@ class Family:
     auto_class: str
     """Of transformers."""
     attention: tuple[str, ...] = ("isolated", "joint")
+    """The modes that it can run in, the default first."""
     precisions: tuple[str, ...] = ("float32", "bfloat16")
     writes: bool = True
     """If not, a head reads its states."""

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn.functional import linear
 from transformers import PreTrainedModel
 
-from qtuning.learning.device import in_parts
-from qtuning.learning.prompt import Prompt
 from qtuning.models.attention.spans import Context, Front, Span, Tree
 from qtuning.models.attention.stack import Stack
+from qtuning.models.device import in_parts
 from qtuning.models.tokens.frames import Row, load_framing
 from qtuning.models.tokens.limits import length_sorted_batches
+from qtuning.prompts.prompt import Prompt
 from qtuning.records import Answer, ModelPin
 
 

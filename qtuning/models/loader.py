@@ -18,11 +18,10 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import logging
 
 from qtuning.errors import ModelError, SettingError
-from qtuning.learning.device import device_faults
-from qtuning.learning.loop import training_precision
-from qtuning.learning.protocols import Backbone
 from qtuning.models.attention import hooks
+from qtuning.models.backbone import Backbone
 from qtuning.models.compatibility import resolve_settings
+from qtuning.models.device import device_faults, training_precision
 from qtuning.models.families import FAMILIES
 from qtuning.models.generator import Generator
 from qtuning.models.hub import explained

@@ -1,4 +1,4 @@
-"""The defaults that depend on the model and the recipe. They are stored with the stream, like any other setting."""
+"""The defaults that depend on the model. They are stored with the stream, like any other setting."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,40 +9,33 @@ from qtuning.models.families import FAMILIES
 from qtuning.models.statement import stated_settings
 from qtuning.records import ModelPin
 from qtuning.settings import Settings
-from qtuning.settings.keys import changed, flatten, scope_of
-from qtuning.settings.recipes import RECIPES
-from qtuning.settings.scope import Scope
+from qtuning.settings.keys import changed, flatten
+
+ATTENDING = {"queue.use": "attend", "prefix.length": 10, "queue.aggregation": True, "retention.weight": 0.01}
+"""The parts of the paper's method that a stream has no use for under `queue.use=start`."""
+STARTING_TO_WRITE = {"prompt.length": 40, "train.batch_size": 8}
+"""On a generative model, a longer prompt transfers more, and smaller batches learn more for the same work."""
 
 
 def new_settings(pin: ModelPin, changes: Mapping[str, Any]) -> Settings:
-    """For a new stream. One that turns off warm starts has no use for a queue of starts."""
-    asked = changed(_as_stated(pin, changes), changes)
-    starting = asked.prompt.warm_start is not False and _can_start(pin, asked)
-    if changes.get("queue.use", "start" if starting else "attend") == "start":
-        asked = changed(changed(asked, _preset(pin, asked)), changes)
-    return resolve_settings(pin, asked)
+    """The settings of a new stream: the model's defaults with the user's changes."""
+    stated = _as_stated(pin, changes)
+    asked = changed(stated, changes)
+    if asked.queue.use == "attend" or ("queue.use" not in changes and not _gains_from_starts(pin, asked)):
+        preset: Mapping[str, Any] = ATTENDING
+    else:
+        preset = STARTING_TO_WRITE if FAMILIES[pin.family].writes else {}
+    return resolve_settings(pin, changed(stated, {**preset, **changes}))
 
 
-def changed_settings(pin: ModelPin, settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    """For a stream that exists. Another recipe may bring another use of the queue, and with it the defaults of that
-    use, for each setting that can change and is still at the default of the other.
-    """
-    asked = changed(settings, changes)
-    # An encoder that attends has warm starts beside its queue, and keeps both.
-    writes, started = FAMILIES[pin.family].writes, asked.queue.use == "start"
-    if asked.recipe != settings.recipe and (starting := (writes or started) and _can_start(pin, asked)) != started:
-        preset = _preset(pin, asked if starting else settings)
-        plain = flatten(Settings()) | {"prompt.warm_start": not writes}
-        old, new = (plain, preset) if starting else (preset, plain)
-        now = flatten(asked)
-        movable = (key for key in preset if key == "queue.use" or scope_of(key) is not Scope.INIT)
-        asked = changed(asked, {key: new[key] for key in movable if now[key] == old[key] and key not in changes})
-    return resolve_settings(pin, asked)
-
-
-def _preset(pin: ModelPin, settings: Settings) -> Mapping[str, Any]:
-    tuning = RECIPES[settings.recipe].starting.get(pin.family)
-    return tuning.settings if tuning else {}
+def first_defaults(pin: ModelPin, first: Settings, store_format: int) -> dict[str, Any]:
+    """By key, the defaults that a stream got when it started with the settings `first`, in a store of that format."""
+    given = flatten(new_settings(pin, {"queue.use": first.queue.use}))
+    if first.queue.use == "attend" and store_format < 3:  # An encoder had warm starts then, even so.
+        given["prompt.warm_start"] = not FAMILIES[pin.family].writes
+    if first.recipe == 2 or store_format >= 3:  # Before that, every stream attended.
+        given["queue.use"] = Settings().queue.use
+    return given
 
 
 def _as_stated(pin: ModelPin, changes: Mapping[str, Any]) -> Settings:
@@ -53,7 +46,7 @@ def _as_stated(pin: ModelPin, changes: Mapping[str, Any]) -> Settings:
         raise SettingError(f"{pin.id} states what qtuning cannot do: {error} Choose with --set.") from error
 
 
-def _can_start(pin: ModelPin, settings: Settings) -> bool:
-    """Most of what a start hands on is in its depth offsets, and the rates for starts rely on them."""
+def _gains_from_starts(pin: ModelPin, settings: Settings) -> bool:
+    """Most of what a start transfers is in its depth offsets, and the learning rates for starts rely on them."""
     attending = changed(settings, {"queue.use": "attend", "prompt.warm_start": "auto"})
-    return pin.family in RECIPES[settings.recipe].starting and bool(resolve_settings(pin, attending).prompt.depth)
+    return settings.prompt.warm_start is not False and bool(resolve_settings(pin, attending).prompt.depth)

@@ -1,6 +1,6 @@
 """T5 and Flan-T5. The prompt and the input go through the encoder, and the decoder attends to both.
 
-A prompt's layers are the encoder's, and then the decoder's cross-attentions. Its gates and depth cover them all.
+A prompt's layers are the encoder's, and then the decoder's cross-attentions. Its attention bias and depth cover all.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,10 +9,10 @@ from typing import Any
 
 from torch import Tensor
 
-from qtuning.learning.prompt import Prompt
 from qtuning.models.attention import hooks
-from qtuning.models.attention.spans import Block, Context, Front, Span, Tree, stack_blocks, stack_gates
+from qtuning.models.attention.spans import Block, Context, Front, Span, Tree, stack_attention_bias, stack_blocks
 from qtuning.models.attention.stack import SpanPlan, Stack, deepen
+from qtuning.prompts.prompt import Prompt
 
 
 class T5:
@@ -37,12 +37,14 @@ class T5:
     def read(
         self, fronts: Sequence[Front], inputs: Sequence[Sequence[int]], targets: Sequence[Tree]
     ) -> tuple[Tensor, Context, list[int]]:
-        gates = stack_gates(fronts)
+        attention_bias = stack_attention_bias(fronts)
         spans = [front.span(ids, Tree.chain()) for front, ids in zip(fronts, inputs, strict=True)]
-        encoded = self.encoder.run(spans, Context(stack_blocks([front.own for front in fronts]), gates=gates))
+        encoded = self.encoder.run(
+            spans, Context(stack_blocks([front.own for front in fronts]), attention_bias=attention_bias)
+        )
         context = Context(
             sources=[*stack_blocks([front.source for front in fronts]), self._source(*encoded)],
-            gates=None if gates is None else gates[self.encoder_layers :],
+            attention_bias=None if attention_bias is None else attention_bias[self.encoder_layers :],
         )
         states, plan = self.decoder.run([Span(0, None, [self.start], tree) for tree in targets], context)
         return states, replace(context, past=[plan.block()]), [1] * len(targets)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from qtuning.errors import DataError
 from qtuning.inference.answerer import Answerer
-from qtuning.learning.metrics import mean_score, row_score
+from qtuning.metrics.scores import mean_score, row_score
 from qtuning.results import ChangedAnswer, Comparison
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import KINDS

@@ -5,7 +5,6 @@ from typing import Any
 
 from qtuning.errors import DataError, NewerFormatError, SettingError
 from qtuning.models.compatibility import resolve_settings
-from qtuning.models.presets import changed_settings
 from qtuning.operations.commits import Proposal, commit
 from qtuning.settings import Settings
 from qtuning.settings.keys import changed, differences, flatten, require_scope, split_local
@@ -33,7 +32,7 @@ def configure(workspace: Workspace, changes: Mapping[str, Any], reason: str | No
 
 
 def settings_with(revision: Revision, changes: Mapping[str, Any]) -> Settings:
-    return changed_settings(revision.state.model, revision.state.settings, changes)
+    return resolve_settings(revision.state.model, changed(revision.state.settings, changes))
 
 
 def arrival_settings(revision: Revision, number: int, own: Mapping[str, Any]) -> Settings:

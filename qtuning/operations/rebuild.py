@@ -8,7 +8,7 @@ from typing import Any
 from qtuning.errors import InputError, ModelError, SettingError
 from qtuning.models.compatibility import check_kind, resolve_settings
 from qtuning.models.pins import pin_model
-from qtuning.models.presets import new_settings
+from qtuning.models.presets import first_defaults, new_settings
 from qtuning.operations import new_workspace
 from qtuning.operations.commits import Proposal, check_reason
 from qtuning.operations.curate.task_report import check_for_model
@@ -18,9 +18,7 @@ from qtuning.operations.undo.retire import plan_retire
 from qtuning.operations.versions import load_rows, store_rows
 from qtuning.records import ModelPin
 from qtuning.results import Rebuilt, RebuiltTask
-from qtuning.settings import Settings
 from qtuning.settings.keys import changed, differences, flatten, split_local
-from qtuning.settings.recipes import RECIPES
 from qtuning.store.backend import open_backend
 from qtuning.store.encoding import canonical, sha256
 from qtuning.store.revision import Revision
@@ -50,7 +48,7 @@ class Rebuild:
             self.pin, self.settings = state.model, state.settings
         else:
             self.pin = self.head.state.model if model is None else pin_model(model)
-            self.settings = new_settings(self.pin, _choices(self.head.state, self.pin) | shared)
+            self.settings = new_settings(self.pin, _choices(self.head.state, old.store.revision(0), self.pin) | shared)
         self.versions = {task.task: self._version(task.task) for task in self.head.live}
         if obstacles := [f"{task}: {cause}" for task in self.versions if (cause := self._obstacle(task))]:
             raise ModelError("\n".join(["Nothing was started, since the new stream cannot learn:", *obstacles]))
@@ -178,8 +176,8 @@ def _repeats(origin: Origin, head: Revision, latest: Arrival) -> bool:
     return latest.origin.fingerprint == origin.fingerprint and is_pending(head, latest.number)
 
 
-def _choices(state: State, pin: ModelPin) -> dict[str, Any]:
-    """The settings that someone chose: those that no recipe would have given the old stream."""
-    usual = [flatten(Settings()), *(flatten(new_settings(state.model, {"recipe": number})) for number in RECIPES)]
-    chosen = {key: value for key, value in flatten(state.settings).items() if all(one[key] != value for one in usual)}
+def _choices(state: State, first: Revision, pin: ModelPin) -> dict[str, Any]:
+    """The settings that someone chose: those that differ from the defaults which this stream got when it started."""
+    given = first_defaults(state.model, first.state.settings, first.entry.format)
+    chosen = {key: value for key, value in flatten(state.settings).items() if given[key] != value}
     return {k: v for k, v in chosen.items() if pin.commit == state.model.commit or not k.startswith(_OF_THE_MODEL)}

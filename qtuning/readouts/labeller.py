@@ -1,13 +1,13 @@
 """Classification on a generative model: the probability that it writes each whole label.
 
-The labels' tokens form a tree. A label's probability is the product, over all of its tokens and its end, of that
-token's softmax share among the tokens with which some label goes on there. So the probabilities add up to 1, a
-label that begins another is told from it by its end, and one pass over the tree's forks scores every label.
+This is constrained decoding over a trie of the labels' tokens. At each node the softmax runs over the tokens that
+continue some label, and a label's probability is the product along its path, the end token included. So the
+probabilities add up to 1, and one forward pass over the trie's branching nodes scores every label.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import pyarrow as pa
 import torch
@@ -15,25 +15,26 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
 from qtuning.errors import ModelError
-from qtuning.learning.device import in_parts
-from qtuning.learning.metrics import label_answer
-from qtuning.learning.prompt import Prompt
-from qtuning.learning.protocols import Readout
+from qtuning.heads.off_topic import OffTopic, fit_off_topic
+from qtuning.metrics.answers import label_answer
+from qtuning.metrics.scores import Verdict, score_labels
 from qtuning.models.attention.spans import Front, Tree
+from qtuning.models.device import in_parts
 from qtuning.models.generator import Generator
 from qtuning.models.tokens.frames import Framing, Row
-from qtuning.readouts.readout import score_labelled
-from qtuning.readouts.topics import Topics, fit_topics
+from qtuning.prompts.prompt import Prompt
+from qtuning.readouts.protocols import MIN_VALIDATION, Readout, Sample
+from qtuning.readouts.tables import answer_table
+from qtuning.readouts.writer import GenerativeLearner
 from qtuning.records import Answer, Scores
 from qtuning.settings.method import MethodSettings
-from qtuning.settings.recipes import Recipe, TopicRules
+
+OFF_TOPIC_EXAMPLES = 512
+"""The centroids for `unsure` cost a forward pass of their own, so they take at most this many examples."""
 
 
 class Labeller(Readout):
     max_output = 0
-    rules: TopicRules | None
-    keep: float
-    """Only one that is made for training has these two."""
 
     def __init__(
         self,
@@ -42,10 +43,10 @@ class Labeller(Readout):
         labels: Sequence[str],
         spellings: Sequence[Sequence[int]],
         max_tokens: int,
-        **tensors: Tensor,
+        off_topic: OffTopic | None = None,
     ) -> None:
-        """`spellings` has each label's tokens. None is the start of another. `tensors` are those of its `Topics`."""
-        self.topics = Topics.from_tensors(tensors, generator.device)
+        """`spellings` has each label's tokens. None of them is a prefix of another."""
+        self.off_topic = off_topic and off_topic.to(generator.device)
         self.generator = generator
         self.labels = tuple(labels)
         self.spellings = [tuple(spelling) for spelling in spellings]
@@ -53,13 +54,13 @@ class Labeller(Readout):
 
         following: dict[tuple[int, ...], set[int]] = defaultdict(set)
         for spelling in self.spellings:
-            for start in _starts(spelling[:-1]):
+            for start in _prefixes(spelling[:-1]):
                 following[start].add(spelling[len(start)])
-        # Past its last fork a label has no rival, so those tokens have a share of 1 and need not be run.
+        # After a label's last branching node every token has probability 1, so those need not be run.
         nodes = sorted(
-            {start for fork, tokens in following.items() if len(tokens) > 1 for start in _starts(fork)} | {()}
+            {start for fork, tokens in following.items() if len(tokens) > 1 for start in _prefixes(fork)} | {()}
         )
-        below = Counter(start for node in nodes for start in _starts(node))
+        below = Counter(start for node in nodes for start in _prefixes(node))
         self.tree = Tree(
             [node[-1] for node in nodes[1:]], [len(node) - 1 for node in nodes[1:]], [below[n] - 1 for n in nodes[1:]]
         )
@@ -70,24 +71,16 @@ class Labeller(Readout):
         barred = torch.ones(len(nodes), len(tokens), dtype=torch.bool)
         barred[[node_numbers[node] for node, _ in edges], [token_numbers[token] for _, token in edges]] = False
         paths = torch.zeros(len(edges), len(labels))
-        self.ways: dict[Sequence[int], list[tuple[int, int]]] = {}
-        """By spelling: the number of each node on its way, and of the token that it takes there."""
+        self.steps: dict[Sequence[int], list[tuple[int, int]]] = {}
+        """For each label's tokens: the index of each node on its path, and of the token that it takes there."""
         for label, spelling in enumerate(self.spellings):
-            taken = [(start, spelling[len(start)]) for start in _starts(spelling[:-1]) if start in node_numbers]
-            self.ways[spelling] = [(node_numbers[node], token_numbers[token]) for node, token in taken]
+            taken = [(start, spelling[len(start)]) for start in _prefixes(spelling[:-1]) if start in node_numbers]
+            self.steps[spelling] = [(node_numbers[node], token_numbers[token]) for node, token in taken]
             paths[[edge_numbers[edge] for edge in taken], label] = 1
         self.barred, self.paths = barred.to(generator.device), paths.to(generator.device)
         self.edges = (~self.barred).flatten().nonzero().flatten()
         self.weight = generator.output_weight[tokens].float()
         self.height = max(map(len, nodes))
-
-    @classmethod
-    def for_task(cls, generator: Generator, train: pa.Table, settings: MethodSettings, recipe: Recipe) -> Self:
-        labels = sorted(train["label"].unique().to_pylist())
-        spellings = spell_labels(generator.framing, labels, generator.framing.output_limit(settings))
-        labeller = cls(generator, labels=labels, spellings=spellings, max_tokens=settings.train.max_tokens)
-        labeller.rules, labeller.keep = recipe.written_topics, settings.unsure.keep
-        return labeller
 
     def encode(self, table: pa.Table) -> list[Row]:
         rows = self.generator.framing.rows(table, self.max_tokens)
@@ -104,45 +97,41 @@ class Labeller(Readout):
         framing = self.generator.framing
         return framing.frame(row, framing.input_room(self.max_tokens, prompt_rows, self.height))
 
-    def finish(self, prompt: Prompt, examples: Sequence[Row], validation: Sequence[Row]) -> None:
-        """A text's topic is read from the state with which the model starts to write its label."""
-        if self.rules is None:
-            return
-        numbers = {spelling: number for number, spelling in enumerate(self.spellings)}
-        rows = examples[: max(self.rules.judged_rows, len(self.labels))]
-        states = self._first_states(prompt, [*rows, *validation])
-        groups = [[numbers[tuple(row.truth)]] for row in rows]
-        topics = fit_topics(states[: len(rows)], groups, states[len(rows) :], 1, self.keep, self.rules)
-        self.topics = Topics.from_tensors(topics.tensors(), self.generator.device)
-
-    def loss(self, prompt: Prompt, examples: Sequence[Row], *, training: bool) -> Tensor:
-        logits, truth, _ = self.choices(prompt, examples)
+    def loss(self, prompt: Prompt, examples: Sequence[Row]) -> Tensor:
+        logits, truth, _ = self.decisions(prompt, examples)
         return cross_entropy(logits, truth, reduction="sum")
 
-    def choices(self, prompt: Prompt, examples: Sequence[Row]) -> tuple[Tensor, Tensor, list[int]]:
-        """Only the true label's way through the tree is run, so the cost does not grow with the labels."""
-        ways = [self.ways[row.truth] for row in examples]
-        targets = [Tree.chain(row.truth[: len(way) - 1]) for row, way in zip(examples, ways, strict=True)]
-        nodes, tokens = torch.tensor([fork for way in ways for fork in way], device=self.weight.device).T
-        return self._logits(self._states(prompt, examples, targets), self.barred[nodes]), tokens, list(map(len, ways))
+    def decisions(self, prompt: Prompt, examples: Sequence[Row]) -> tuple[Tensor, Tensor, list[int]]:
+        """A decision at each node on the true label's path. Only that path is run, whatever the number of labels."""
+        steps_taken = [self.steps[row.truth] for row in examples]
+        targets = [Tree.chain(row.truth[: len(steps) - 1]) for row, steps in zip(examples, steps_taken, strict=True)]
+        nodes, tokens = torch.tensor([step for steps in steps_taken for step in steps], device=self.weight.device).T
+        return (
+            self._logits(self._states(prompt, examples, targets), self.barred[nodes]),
+            tokens,
+            list(map(len, steps_taken)),
+        )
 
     def log_probabilities(self, prompt: Prompt, examples: Sequence[Row]) -> list[Tensor]:
         states = self._states(prompt, examples, [self.tree] * len(examples))
         return list(self._by_label(states.unflatten(0, (len(examples), -1)))[:, None])
 
     def answer(self, states: Tensor, output: Sequence[int]) -> Answer:
-        unsure = self.topics.unsure(states[:1].float())[0] if self.topics else None
+        unsure = self.off_topic.unsure(states[:1].float())[0] if self.off_topic else None
         return label_answer(self.labels, self._by_label(states).softmax(dim=-1).tolist(), unsure)
 
     def score(self, prepared: Front, table: pa.Table) -> Scores:
-        return score_labelled(self.generator, self, prepared, table)
+        answers = answer_table(self.generator, self, prepared, table)
+        verdicts = (Verdict(one["label"], one["probabilities"][one["label"]], one["unsure"]) for one in answers)
+        return score_labels(table["label"].to_pylist(), verdicts, self.labels)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         values = {"labels": self.labels, "spellings": self.spellings, "max_tokens": self.max_tokens}
-        return {"kind": "classification", **values}, self.topics.tensors() if self.topics else {}
+        return {"kind": "classification", **values}, self.off_topic.tensors() if self.off_topic else {}
 
     @torch.no_grad()
-    def _first_states(self, prompt: Prompt, examples: Sequence[Row]) -> Tensor:
+    def first_states(self, prompt: Prompt, examples: Sequence[Row]) -> Tensor:
+        """[examples, width] on the CPU: the hidden state from which the model starts to write a label."""
         front, inputs = self.generator.front(prompt), [self.question(row, len(prompt)) for row in examples]
         states = torch.empty(len(inputs), self.generator.width)
 
@@ -168,6 +157,33 @@ class Labeller(Readout):
             return shares @ self.paths
 
 
+class LabellerLearner(GenerativeLearner):
+    readout: Labeller
+
+    def __init__(self, generator: Generator, train: pa.Table, settings: MethodSettings) -> None:
+        self.labels, self.keep = tuple(sorted(train["label"].unique().to_pylist())), settings.unsure.keep
+        spellings = spell_labels(generator.framing, self.labels, generator.framing.output_limit(settings))
+        self.readout = Labeller(
+            generator, labels=self.labels, spellings=spellings, max_tokens=settings.train.max_tokens
+        )
+
+    @staticmethod
+    def load(generator: Generator, values: dict[str, Any], tensors: dict[str, Tensor]) -> Labeller:
+        return Labeller(generator, **values, off_topic=OffTopic.from_tensors(tensors))
+
+    def calibrate(self, prompt: Prompt, sample: Sample, validation: Sequence[Row]) -> Labeller:
+        """The probabilities stay the model's own. Only the threshold for `unsure` is fitted."""
+        old, count = self.readout, min(len(sample), max(OFF_TOPIC_EXAMPLES, len(self.labels)))
+        sample, indices = sample.take(range(count)), {spelling: index for index, spelling in enumerate(old.spellings)}
+        held_out = validation if len(validation) >= MIN_VALIDATION else ()
+        states = old.first_states(prompt, [*sample.examples, *held_out])
+        labels, groups = [[indices[row.truth]] for row in sample.examples], torch.tensor(sample.group_numbers())
+        found = fit_off_topic(states[:count], labels, groups, states[count:], layers=1, keep=self.keep)
+        return Labeller(
+            old.generator, labels=old.labels, spellings=old.spellings, max_tokens=old.max_tokens, off_topic=found
+        )
+
+
 def spell_labels(framing: Framing, labels: Sequence[str], limit: int) -> list[list[int]]:
     """Each label's tokens and the end token. Labels that the tokenizer cannot tell apart get their numbers added."""
     words = [ids[: limit // 2] for ids in framing.answers([label.replace("_", " ") for label in labels], limit)]
@@ -183,6 +199,6 @@ def _repeated(spellings: Sequence[Sequence[int]]) -> set[tuple[int, ...]]:
     return {ids for ids, count in Counter(map(tuple, spellings)).items() if count > 1}
 
 
-def _starts(ids: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """From the empty start to all of `ids`."""
+def _prefixes(ids: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Every prefix of `ids`, from the empty one to the whole."""
     return [ids[:length] for length in range(len(ids) + 1)]

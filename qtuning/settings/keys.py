@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from qtuning.errors import SettingError
 from qtuning.records import Record
-from qtuning.settings.scope import Absent, Scope
+from qtuning.settings.scope import Absent, Obsolete, Scope
 from qtuning.settings.stream import Machine, Settings
 
 R = TypeVar("R", bound=Record)
@@ -28,7 +28,7 @@ def _fields(group: type[Record], prefix: str = "") -> Iterator[tuple[str, FieldI
     for name, field in group.model_fields.items():
         if isinstance(field.default, Record):
             yield from _fields(type(field.default), f"{prefix}{name}.")
-        else:
+        elif Obsolete() not in field.metadata:
             yield prefix + name, field
 
 
@@ -36,7 +36,7 @@ FIELDS = dict([*_fields(Settings), *_fields(Machine)])
 
 
 def _as_written(fields: Any) -> Any:
-    """Gives a setting that its writer did not know the value that it had then, and not today's default."""
+    """Fills in each setting that the stored ones lack with its `Absent` value, and not with today's default."""
     if isinstance(fields, dict):
         fields = deepcopy(fields)
         for key, field in FIELDS.items():
@@ -55,6 +55,8 @@ def _group_of(fields: dict[str, Any], key: str) -> dict[str, Any]:
 def scope_of(key: str) -> Scope:
     if key == "model":
         raise SettingError("model is fixed when a stream starts. Choose it with `qtuning init --model`.")
+    if key == "recipe":
+        raise SettingError("There is no setting 'recipe' any more: every stream trains by one method. Leave it out.")
     if key not in FIELDS:
         same_end = [known for known in FIELDS if known.endswith(f".{key}")]
         nearest = (same_end or get_close_matches(key, FIELDS, n=1, cutoff=0))[0]
@@ -79,7 +81,7 @@ def flatten(group: Record) -> dict[str, Any]:
     for name, value in group:
         if isinstance(value, Record):
             values |= {f"{name}.{key}": inner for key, inner in flatten(value).items()}
-        else:
+        elif Obsolete() not in type(group).model_fields[name].metadata:
             values[name] = value
     return values
 

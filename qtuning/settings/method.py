@@ -1,28 +1,26 @@
-"""The settings that decide what training computes."""
+"""The settings that decide what training computes. `models/presets.py` has the defaults that depend on the model."""
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
-from pydantic_core import PydanticCustomError
+from pydantic import Field
 
 from qtuning.records import Record
-from qtuning.settings.recipes import NEWEST, RECIPES
-from qtuning.settings.scope import Absent, Scope
+from qtuning.settings.scope import Absent, Obsolete, Scope
 
 Addition = bool | Literal["auto"]
 """One of our additions to the paper. `auto` becomes true or false when the stream starts."""
 
 
 class Prompt(Record):
-    length: Annotated[int, Scope.INIT, Field(ge=1, le=200, description="Rows in each task's prompt.")] = 10
+    length: Annotated[int, Scope.INIT, Field(ge=1, le=200, description="Tokens in each task's prompt.")] = 10
     mlp: Annotated[bool, Scope.TASK, Field(description="Train the prompt through a residual MLP.")] = True
     gates: Annotated[Addition, Scope.INIT, Field(description="Learn a bias on the attention to each prompt.")] = "auto"
     depth: Annotated[Addition, Scope.INIT, Field(description="Learn an offset to the prompt in every layer.")] = "auto"
-    warm_start: Annotated[Addition, Scope.TASK, Field(description="Start from the prompts of like tasks.")] = "auto"
+    warm_start: Annotated[Addition, Scope.TASK, Field(description="Start from a similar task's prompt.")] = "auto"
 
 
 class Prefix(Record):
-    length: Annotated[int, Scope.INIT, Field(ge=0, le=200, description="Rows in the shared prefix.")] = 10
+    length: Annotated[int, Scope.INIT, Field(ge=0, le=200, description="Tokens in the shared prefix.")] = 0
 
 
 class Queue(Record):
@@ -30,18 +28,18 @@ class Queue(Record):
         Literal["attend", "start"],
         Scope.INIT,
         Absent("attend"),
-        Field(description="A task attends to the queue's rows, or starts from one of its whole prompts."),
-    ] = "attend"
+        Field(description="A task attends to the queue's prompts, or starts from one of them."),
+    ] = "start"
     size: Annotated[int, Scope.STREAM, Field(ge=1, description="Prompts that the queue holds.")] = 10
     eviction: Annotated[
         Literal["pca", "fifo", "random", "none"], Scope.STREAM, Field(description="How De-Q makes room.")
     ] = "pca"
-    rescale: Annotated[bool, Scope.STREAM, Field(description="Give PCA's rows the queue's mean and spread.")] = True
-    aggregation: Annotated[bool, Scope.TASK, Field(description="Reweigh the queue with a rank-one matrix.")] = True
+    rescale: Annotated[bool, Scope.STREAM, Field(description="Give PCA's tokens the queue's mean and spread.")] = True
+    aggregation: Annotated[bool, Scope.TASK, Field(description="Reweigh the queue with a rank-one matrix.")] = False
 
 
 class Retention(Record):
-    weight: Annotated[float, Scope.TASK, Field(ge=0, description="Weight of memory retention; 0 turns it off.")] = 0.01
+    weight: Annotated[float, Scope.TASK, Field(ge=0, description="Weight of memory retention; 0 turns it off.")] = 0.0
 
 
 class Readout(Record):
@@ -50,7 +48,7 @@ class Readout(Record):
         Addition, Scope.TASK, Field(description="An encoder's head learns from the labels' own words too.")
     ] = "auto"
     leave_one_out: Annotated[
-        Addition, Scope.TASK, Field(description="Train on each row with a head that was fitted to the other rows.")
+        Addition, Scope.TASK, Field(description="Train on each example with a head fitted without it.")
     ] = "auto"
 
 
@@ -89,7 +87,7 @@ class Train(Record):
         Scope.TASK,
         Field(description="The optimiser's updates for a task."),
     ] = "auto"
-    batch_size: Annotated[int, Scope.TASK, Field(ge=1, le=4096, description="Rows in each update.")] = 16
+    batch_size: Annotated[int, Scope.TASK, Field(ge=1, le=4096, description="Examples in each update.")] = 16
     rate: Annotated[
         Annotated[float, Field(gt=0)] | Literal["auto"],
         Scope.TASK,
@@ -100,26 +98,17 @@ class Train(Record):
     ] = 256
 
 
-def _known_recipe(number: int) -> int:
-    if number not in RECIPES:
-        raise PydanticCustomError("recipe", " or ".join(map(str, RECIPES)))
-    return number
-
-
 class MethodSettings(Record):
-    recipe: Annotated[
-        int,
-        Scope.STREAM,
-        Absent(1),
-        AfterValidator(_known_recipe),
-        Field(description="The rates and rules that train."),
-    ] = NEWEST
+    recipe: Annotated[int | None, Obsolete(), Field(exclude_if=lambda number: number is None)] = None
+    """The training method that an earlier release had chosen for the stream. It decides nothing now."""
     seed: Annotated[int, Scope.TASK, Field(ge=0, lt=2**32, description="Seeds splitting and training.")] = 0
     method: Annotated[
         Literal["default", "paper"], Scope.INIT, Field(description="`paper` turns our additions off.")
     ] = "default"
     attention: Annotated[
-        Literal["auto", "joint", "isolated", "causal"], Scope.INIT, Field(description="Who sees whom.")
+        Literal["auto", "joint", "isolated", "causal"],
+        Scope.INIT,
+        Field(description="Whether the prompt attends to the input."),
     ] = "auto"
     precision: Annotated[
         Literal["float32", "bfloat16"], Scope.INIT, Field(description="Of a generative model's weights in memory.")

@@ -1,4 +1,4 @@
-"""What a field of the schema carries in its annotation: one scope, and for a later addition, its absence."""
+"""The annotations on a setting: its scope, its value in streams that are older than it, or that it is obsolete."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -20,3 +20,8 @@ class Absent:
     """The value that keeps the behaviour of a stream which was stored before the setting existed."""
 
     value: object
+
+
+@dataclass(frozen=True)
+class Obsolete:
+    """Marks a value that older stores hold. It is read and written back, but cannot be listed or set."""

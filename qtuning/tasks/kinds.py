@@ -19,7 +19,7 @@ class Kind:
     """The column that answers are held against."""
     head: str | None
     writer: str | None
-    """Its readouts, in `qtuning.readouts`: on a model that only reads, and on one that writes."""
+    """Its learners, in `qtuning.readouts`: on a model that only reads, and on one that writes."""
     has_labels: bool = False
     several: bool = False
     """Whether its truth is a sorted list of labels, which may be empty."""
@@ -42,10 +42,16 @@ _PLAIN = "There is no label or target, so this is a plain-text task: the model l
 KINDS = {
     kind.name: kind
     for kind in (
-        Kind("classification", "label", "head.label_learner:LabelLearner", "labeller:Labeller", has_labels=True),
-        Kind("multilabel", "labels", "head.tag_learner:TagLearner", None, has_labels=True, several=True),
-        Kind("generation", "target", None, "writer:Writer", advice=_may_be_classes),
-        Kind("text", "text", None, "writer:Continuer", advice=lambda _train, _column: _PLAIN),
+        Kind(
+            "classification",
+            "label",
+            "encoder.classifier:ClassifierLearner",
+            "labeller:LabellerLearner",
+            has_labels=True,
+        ),
+        Kind("multilabel", "labels", "encoder.tagger:TaggerLearner", None, has_labels=True, several=True),
+        Kind("generation", "target", None, "writer:WriterLearner", advice=_may_be_classes),
+        Kind("text", "text", None, "writer:ContinuerLearner", advice=lambda _train, _column: _PLAIN),
     )
 }
 

@@ -1,6 +1,6 @@
 import json
 
-from benchmarks.streams import Task
+from benchmarks.streams import Dataset
 from benchmarks.transfer import measure
 from benchmarks.transfer_streams import with_noise
 from benchmarks.transfer_tables import Run, against_full, gains
@@ -35,7 +35,7 @@ def test_a_variant_is_held_against_the_full_method_in_the_orders_that_all_have()
 
 
 def test_a_shuffled_task_keeps_its_texts_and_only_later_tasks_are_scored():
-    tasks = [Task(name, tiny_task(12, seed), tiny_task(3, 9)) for seed, name in enumerate("abcd")]
+    tasks = [Dataset(name, tiny_task(12, seed), tiny_task(3, 9)) for seed, name in enumerate("abcd")]
     found = with_noise(lambda *_: tasks, 2, 1)(None, 0, "test")
     assert [(task.name, len(task.held_out)) for task in found] == [("a", 0), ("b", 0), ("shuffled", 0), ("c", 3)]
     real, noise = (task.train.to_pydict() for task in found[1:3])

@@ -6,9 +6,9 @@ import torch
 import transformers
 
 from qtuning.exports.adapter import adapter_files, obstacle
-from qtuning.learning.prompt import Prompt
-from qtuning.learning.snapshot import Snapshot
 from qtuning.models.attention.spans import Tree
+from qtuning.prompts.prompt import Prompt
+from qtuning.prompts.snapshot import Snapshot
 from tests.learners import MODELS, tiny_backbone, tiny_pin
 
 DECODERS = ("gpt2", "llama", "qwen2", "qwen3", "smollm3")

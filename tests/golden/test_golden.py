@@ -1,4 +1,4 @@
-"""What a release wrote opens, whole, in every later one, and trains as it did."""
+"""What a release wrote opens, whole, in every later one, answers as it did, and learns on."""
 
 import json
 import shutil
@@ -7,30 +7,32 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from safetensors.torch import load_file
 
 from qtuning import Export, InputError, Stream
+from qtuning.training.train import METHOD
 from tests.golden.make import TEXTS, observe
 from tests.streams import answers, cli, drain, teach
 
 HERE = Path(__file__).parent
 FORMATS = ["format1/minilm", "format1/t5", "format1/gpt2"]
-RECIPES = [f"recipe{number}/{family}" for number in (1, 2) for family in ("bert", "t5", "gpt2")]
-OLDER_THAN_THE_RELEASE = {"format1/minilm": {"readout.weight", "readout.bias"}}
-"""That store's heads are logistic, where the release itself fits ridge ones. `recipe1/bert` has both of its kinds."""
-LOGISTIC_BIAS = ("recipe1/bert", "s6b9c4e667b77", "readout.bias")
-"""Where L-BFGS stops depends on the processor: the release's own code gives biases 0.005 apart on two of them."""
+METHODS = [f"recipe{number}/{family}" for number in (1, 2) for family in ("bert", "t5", "gpt2")]
+"""Stores of every kind of task, trained by the first two methods."""
+STORES = [*FORMATS, "format2/bert", *METHODS]
+OBSOLETE = ("recipe", "newest_recipe")
 
 
 @pytest.fixture
 def stream(name, tmp_path, monkeypatch):
     """A copy. Afterwards, every file that the release wrote must still be there as it was."""
-    monkeypatch.chdir((HERE / name).parent)
-    original, copy = HERE / name / "store", tmp_path / "store"
-    yield Stream.clone(shutil.copytree(original, copy), tmp_path / "workspace")
+    yield cloned(name, tmp_path, monkeypatch)
+    original = HERE / name / "store"
     for path in filter(Path.is_file, original.rglob("*")):
-        assert (copy / path.relative_to(original)).read_bytes() == path.read_bytes()
+        assert (tmp_path / "store" / path.relative_to(original)).read_bytes() == path.read_bytes()
+
+
+def cloned(name, tmp_path, monkeypatch):
+    monkeypatch.chdir((HERE / name).parent)
+    return Stream.clone(shutil.copytree(HERE / name / "store", tmp_path / "store"), tmp_path / "workspace")
 
 
 def expected(name):
@@ -41,7 +43,8 @@ def assert_holds(found, expected):
     """Keys may have been added since, and another processor rounds otherwise."""
     if isinstance(expected, dict):
         for key, value in expected.items():
-            assert_holds(found[key], value)
+            if key not in OBSOLETE:
+                assert_holds(found[key], value)
     elif isinstance(expected, list):
         for pair in zip(found, expected, strict=True):
             assert_holds(*pair)
@@ -58,53 +61,56 @@ def test_format_2_keeps_what_was_retired_and_erased(name, stream):
     assert stream.forget("a").relearned == ["old", "tags", "private"] and stream.verify().ok
 
 
-@pytest.mark.parametrize("name", [*FORMATS, "format2/bert"])
+@pytest.mark.parametrize("name", STORES)
 def test_it_verifies_answers_the_same_and_learns_on(name, stream):
     assert stream.verify().ok
     assert_holds(observe(stream), expected(name))
-    assert [(outcome.task, outcome.kind) for outcome in teach(stream, "new")] == [
-        ("waiting", "learn"),
-        ("new", "learn"),
-    ]
-    assert stream.verify(replay=stream.status().revision).ok
+    tasks = [*expected(name)["status"]["pending"], "new"]
+    assert [(outcome.task, outcome.kind) for outcome in teach(stream, "new")] == [(task, "learn") for task in tasks]
+    assert stream.show(task="new").steps[0].versions["method"] == str(METHOD)
+    (replay,) = (verified := stream.verify(replay=stream.status().revision)).replays
+    assert verified.ok and replay.differences == []
     assert_holds(observe(stream)["answers"], expected(name)["answers"])
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", FORMATS + METHODS)
 def test_it_rolls_back_and_forgets(name, stream):
-    before, answered = stream.status(), answers(stream, "a")
+    before = stream.status()
     first, *later = before.tasks
+    answered = answers(stream, first)
     drain(stream)
     stream.rollback(1)
     assert stream.status().tasks == [first]
     stream.rollback(before.revision)
-    assert (stream.status().queue, answers(stream, "a")) == (before.queue, answered)
+    assert (stream.status().queue, answers(stream, first)) == (before.queue, answered)
     change = stream.forget(first)
     assert change.relearned == stream.status().tasks == later
     assert stream.verify(replay=change.revision).ok
 
 
-@pytest.mark.parametrize("name", FORMATS + RECIPES)
-def test_each_step_trains_the_tensors_that_it_did(name, stream, tmp_path):
-    """As `dvc repro` runs it. Another processor rounds otherwise, and Adam magnifies that for a few numbers."""
-    workspace = tmp_path / "workspace"
+@pytest.mark.parametrize("name", STORES)
+def test_it_erases_a_row_and_learns_on(name, tmp_path, monkeypatch):
+    stream = cloned(name, tmp_path, monkeypatch)
+    drain(stream)
+    task = stream.status().tasks[0]
+    texts = [row["text"] for row in stream.rows(task) if row["split"] == "train"]
+    text = max(texts, key=len)
+    stream.erase(containing=text, reason="on request")
+    assert text not in [row["text"] for row in stream.rows(task)] and answers(stream, task)
+    assert teach(stream, "new")[-1].kind == "learn" and stream.verify().ok
+
+
+@pytest.mark.parametrize(("name", "method"), [("format1/t5", 1), ("recipe2/bert", 2)])
+def test_replay_and_dvc_name_the_release_that_trained_a_step(name, method, stream, tmp_path):
+    step, workspace = stream.show(1).steps[0], tmp_path / "workspace"
+    release = (
+        f"Another release trained this step: qtuning 0.1.0 (method {method}, source {step.versions['source'][:8]})"
+    )
+    assert stream.verify(replay=1).replays[0].differences[0].startswith(release)
     subprocess.run([sys.executable, "-m", "dvc", "pull", "--quiet"], cwd=workspace, check=True)
-    pulled = shutil.copytree(workspace / "lineage/steps", tmp_path / "pulled")
-    steps = [path.parent.name for path in pulled.glob("*/step.json")]
-    assert len(steps) >= 3
-    for step in steps:
-        outputs = [f"{step}/snapshot.safetensors", f"{step}/memory.safetensors"]
-        for output in outputs:
-            (workspace / "lineage/steps" / output).unlink()
-        assert cli("-C", workspace, "replay-step", step).code == 0
-        for output in outputs:
-            then, now = load_file(pulled / output), load_file(workspace / "lineage/steps" / output)
-            assert now.keys() == then.keys()
-            for key in then.keys() - OLDER_THAN_THE_RELEASE.get(name, set()):
-                slack = 1e-2 if (name, step, key) == LOGISTIC_BIAS else 2e-3
-                close = torch.isclose(now[key], then[key], rtol=2e-3, atol=slack)
-                assert close.sum() >= 0.99 * close.numel(), (output, key)
-            shutil.copy(pulled / output, workspace / "lineage/steps" / output)
+    (output := workspace / f"lineage/steps/{step.step}/snapshot.safetensors").unlink()
+    run = cli("-C", workspace, "replay-step", step.step)
+    assert run.code != 0 and release in " ".join(run.err.split()) and not output.exists()
 
 
 @pytest.mark.parametrize(("name", "answered"), [("minilm", "a at 12"), ("t5", "writes at 3"), ("gpt2", "a at 3")])

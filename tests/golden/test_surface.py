@@ -8,20 +8,22 @@ import pytest
 from tests.golden.surface import describe
 
 RECORDS = sorted((Path(__file__).parent / "surfaces").glob("*.json"))
+GONE = object()
 NOW_A_NAME = ".started_from/is NoneType"
 """It was always a task's name or null. In the recorded run it was null, since no decoder had starts then."""
+OF_RECIPES = ("/.recipe", "/.newest_recipe", "/scopes/recipe")
+"""The keys for choosing a recipe. There is one method now, so they are gone on purpose."""
 
 
 def breaks(found, promised, path=""):
     """What was removed or changed. Additions pass."""
+    if path.endswith((NOW_A_NAME, *OF_RECIPES)):
+        return []
+    if found is GONE:
+        return [f"{path} is gone"]
     if not (isinstance(found, dict) and isinstance(promised, dict)):
         return [] if found == promised else [f"{path} was {promised!r} and is {found!r}"]
-    gone = [
-        f"{path}/{key} is gone" for key in promised if key not in found and not f"{path}/{key}".endswith(NOW_A_NAME)
-    ]
-    return gone + [
-        one for key in promised if key in found for one in breaks(found[key], promised[key], f"{path}/{key}")
-    ]
+    return [one for key in promised for one in breaks(found.get(key, GONE), promised[key], f"{path}/{key}")]
 
 
 def test_every_releases_surface_is_still_there():

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +13,7 @@ from qtuning.inference.onnx import cache, layers
 from qtuning.inference.onnx.support import ARCHITECTURES
 from qtuning.inference.responder import answer_mixed
 from qtuning.models.loader import load_backbone
+from qtuning.prompts.snapshot import Snapshot
 from qtuning.settings import Machine, Settings
 from tests.learners import learn, tiny_backbone, tiny_pin
 from tests.streams import cli, new_stream, teach
@@ -51,7 +53,7 @@ def test_onnx_answers_a_mixed_batch_as_torch_does(family, pooling):
         None,
         pa.Table.from_pylist(tiny_tags()),
         kind="multilabel",
-        recipe=1,
+        queue={"use": "attend"},
         prompt={"gates": False, "depth": False},
     )
     engine = answering_engine(backbone.pin, settings, Machine(engine="onnx"))
@@ -131,7 +133,9 @@ def test_any_iterable_of_texts_is_taken_and_what_is_no_text_is_named(stream, eng
 
 @pytest.mark.parametrize("family", ["bert", "t5"])
 def test_a_blank_text_is_unsure_even_where_the_snapshot_cannot_tell(family):
-    answerer = Answerer(tiny_backbone(family), learn(tiny_backbone(family), recipe=1).snapshot)
+    snapshot = Snapshot.from_bytes(learn(tiny_backbone(family)).snapshot)
+    older = {name: tensor for name, tensor in snapshot.readout_tensors.items() if not name.startswith("topic_")}
+    answerer = Answerer(tiny_backbone(family), replace(snapshot, readout_tensors=older).to_bytes())
     assert [one["unsure"] for one in answerer.answer(["", " \n\u00a0\u200b", "red"])] == [True, True, None]
 
 

@@ -5,8 +5,8 @@ import functools
 import torch
 import transformers
 
-from qtuning.learning.prompt import Prompt
 from qtuning.models.families import FAMILIES
+from qtuning.prompts.prompt import Prompt
 
 
 def random_prompt(backbone, rows):
@@ -32,7 +32,7 @@ def stock_logits(backbone, prompt, inputs, targets):
     model, rows, prefix = stock_model(backbone.pin), len(prompt), len(prompt) + len(inputs)
     t5 = backbone.pin.family == "encoder-decoder"
     ids = torch.tensor([*inputs, *([] if t5 else targets)])
-    embeddings = torch.cat([prompt.rows, model.get_input_embeddings()(ids)])[None]
+    embeddings = torch.cat([prompt.tokens, model.get_input_embeddings()(ids)])[None]
     seen = torch.ones(len(embeddings[0]), len(embeddings[0]), dtype=torch.bool).tril()
     if backbone.attention != "causal":
         seen[rows:, :prefix] = True
@@ -46,8 +46,8 @@ def stock_logits(backbone, prompt, inputs, targets):
 
     def gated(mask, layer, first_query):
         mask = mask.repeat(1, backbone.heads, 1, 1)
-        if prompt.gates is not None:
-            mask[0, :, first_query:, :rows] += prompt.gates[layer][:, None]
+        if prompt.attention_bias is not None:
+            mask[0, :, first_query:, :rows] += prompt.attention_bias[layer][:, None]
         if prompt.ahead is not None:
             mask = mask + prompt.ahead[layer][:, None, None] * torch.ones(mask.shape[2:]).triu(1)
         return mask

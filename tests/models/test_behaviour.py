@@ -8,13 +8,13 @@ import torch
 
 from qtuning.inference.answerer import Answerer
 from qtuning.inference.responder import answer_mixed
-from qtuning.learning.memory import Memory
-from qtuning.learning.snapshot import Snapshot
 from qtuning.models.loader import load_backbone
-from qtuning.operations.ingest.trainer import untuned_score
-from qtuning.readouts.head.label_learner import LabelLearner
+from qtuning.prompts.attended_queue import AttendedQueue
+from qtuning.prompts.snapshot import Snapshot
 from qtuning.settings import Machine
-from tests.learners import MODELS, learn, tiny_backbone, tiny_settings
+from qtuning.training.loop import mean_loss
+from qtuning.training.train import untuned_score
+from tests.learners import ATTEND, MODELS, learn, learner_for, tiny_backbone, tiny_settings
 from tests.tiny import tiny_generation, tiny_task
 
 TEXTS = ["cat", "", "the red and the blue of my green is black and white to it", "one two three"]
@@ -56,15 +56,17 @@ def test_the_backbone_does_not_change(run):
     assert all(parameter.grad is None for parameter in run.backbone.model.parameters())
 
 
-def test_older_prompts_stay_and_the_prefix_trains_on(run):
-    second, third = (Memory.from_bytes(trained.memory) for trained in run.stream[1:3])
-    assert torch.equal(third.queue[:4], second.queue)
-    assert third.queue.shape == (6, run.backbone.width)
-    assert not torch.equal(third.prefix, second.prefix)
+def test_a_stream_that_attends_keeps_its_older_prompts_and_trains_its_prefix_on(run):
+    first = learn(run.backbone, **QUICK, **ATTEND).memory
+    second = learn(run.backbone, first, tiny_task(seed=1), **QUICK, **ATTEND).memory
+    before, after = map(AttendedQueue.from_bytes, (first, second))
+    assert torch.equal(after.tokens[:2], before.tokens)
+    assert after.tokens.shape == (4, run.backbone.width)
+    assert not torch.equal(after.prefix, before.prefix)
 
 
 def test_the_first_task_answers_the_same_after_eviction_on_a_fresh_backbone(run):
-    assert Memory.from_bytes(run.stream[-1].memory).evictions == 1
+    assert AttendedQueue.from_bytes(run.stream[-1].memory).evictions == 1
     fresh = load_backbone(run.backbone.pin, tiny_settings(run.backbone), Machine(device="cpu"))
     assert Answerer(fresh, run.stream[0].snapshot).answer(TEXTS) == run.first
 
@@ -118,14 +120,13 @@ def test_a_text_past_the_models_positions_is_cut(run):
     assert_close(answerer.answer(["cat dog " * 400]), answerer.answer(["cat dog " * 40_000]))
 
 
-def test_steps_lower_the_loss(run, monkeypatch):
-    task = {"table": tiny_task(6), "readout": {"leave_one_out": False}}  # That would lower another loss than this.
-    # Each fit of a head rescales its logits, so the one that the updates train against is kept.
-    calibrate = LabelLearner.calibrate
-    monkeypatch.setattr(LabelLearner, "calibrate", lambda head, *given: head.standardised or calibrate(head, *given))
-    monkeypatch.setattr(LabelLearner, "finish", lambda *_: None)
-    before, after = (learn(run.backbone, **task, train={"steps": steps}) for steps in (0, 4))
-    assert after.report.loss < before.report.loss
+def test_steps_lower_the_loss(run):
+    table, fixed_head = tiny_task(6), {"readout": {"leave_one_out": False}}
+    trained = (learn(run.backbone, table=table, train={"steps": steps}, **fixed_head) for steps in (0, 4))
+    before, after = (Snapshot.from_bytes(one.snapshot).prompt for one in trained)
+    learner, sample = learner_for(run.backbone, table, **fixed_head)
+    readout = learner.fit(before, sample)
+    assert mean_loss(readout, after, sample.examples, 6) < mean_loss(readout, before, sample.examples, 6)
 
 
 def test_scores_lie_between_0_and_1_with_and_without_a_prompt(run):

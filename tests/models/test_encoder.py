@@ -4,10 +4,10 @@ import pytest
 import torch
 from transformers import AutoModel
 
-from qtuning.learning.prompt import Prompt
 from qtuning.models.encoder import Text
 from qtuning.models.families import ARCHITECTURES
-from qtuning.readouts.head.head import Head
+from qtuning.prompts.prompt import Prompt
+from qtuning.readouts.encoder.classifier import Classifier
 from tests.learners import MODELS, tiny_backbone
 
 ENCODERS = [model for model in MODELS if ARCHITECTURES[model[0]] == "encoder"]
@@ -49,7 +49,7 @@ def stock_pooled(encoder, prompt, text):
     def before_layer(layer):
         def change(_module, args, kwargs):
             mask, states = torch.zeros(1, encoder.heads, size, size), args[0].clone()
-            mask[0, :, rows:, :rows] = prompt.gates[layer][:, None]
+            mask[0, :, rows:, :rows] = prompt.attention_bias[layer][:, None]
             if encoder.attention == "isolated":
                 mask[0, :, :rows, rows:] = -torch.inf
                 states[0, :rows] += prompt.depth[layer]
@@ -66,7 +66,7 @@ def stock_pooled(encoder, prompt, text):
     layers = stock.layers if kind == "modernbert" else (getattr(stock, "transformer", None) or stock.encoder).layer
     for layer, module in enumerate(layers):
         module.register_forward_pre_hook(before_layer(layer), with_kwargs=True)
-    embeddings = torch.cat([prompt.rows, stock.get_input_embeddings()(torch.tensor(text.ids))])
+    embeddings = torch.cat([prompt.tokens, stock.get_input_embeddings()(torch.tensor(text.ids))])
     output = stock(
         inputs_embeds=embeddings[None],
         position_ids=torch.tensor([[0] * rows + list(range(len(text.ids)))]) + encoder.first_position,
@@ -111,7 +111,7 @@ def test_closed_gates_give_the_bare_model_whatever_the_prompts_length(encoder, r
 
 def test_rows_of_different_tasks_share_one_forward_pass(encoder, monkeypatch):
     head = {"weight": torch.zeros(2, encoder.width), "bias": torch.zeros(2), "layer_weights": torch.ones(1, 1)}
-    heads = [Head(encoder, labels=["a", "b"], max_tokens=16, **head) for _ in range(2)]
+    heads = [Classifier.load(encoder, {"labels": ["a", "b"], "max_tokens": 16}, head) for _ in range(2)]
     rows = [(heads[n], encoder.prepare(random_prompt(encoder, 2 + 5 * n)), TEXTS[0]) for n in (0, 1)]
     passes, run = [], encoder._run
     monkeypatch.setattr(encoder, "_run", lambda *args: passes.append(args) or run(*args))

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from qtuning.learning.prompt import Prompt
 from qtuning.models.attention.spans import Context, Span, Tree
 from qtuning.models.families import ARCHITECTURES
 from qtuning.models.tokens.frames import Row
-from qtuning.readouts.readout import load_readout
+from qtuning.prompts.prompt import Prompt
+from qtuning.readouts.registry import load_readout
 from tests.learners import MODELS, tiny_backbone
 from tests.models.stock import random_prompt, stock_logits, stock_model
 

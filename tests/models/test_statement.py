@@ -8,7 +8,7 @@ from transformers import AutoModel
 
 from qtuning import Export, Stream
 from qtuning.errors import ModelError, SettingError
-from qtuning.learning.protocols import no_prompt
+from qtuning.models.backbone import no_prompt
 from qtuning.models.encoder import Text
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import pin_model

@@ -2,18 +2,27 @@ import pyarrow as pa
 import pytest
 
 from qtuning.operations.ingest import stages
+from qtuning.records import Edit
 from qtuning.tasks.data import from_parquet
+from qtuning.training.task import Task
 from tests.streams import new_stream, teach
 
 RESULTS = {}
+
+
+def by_value(argument):
+    if isinstance(argument, Task):
+        return tuple(map(by_value, vars(argument).values()))
+    if isinstance(argument, Edit):
+        return argument.model_dump_json(exclude={"base", "settings"})
+    return str(argument.to_pydict()) if isinstance(argument, pa.Table) else argument
 
 
 def remembered(function):
     """Training is a pure function, and these tests ask for the same few results hundreds of times."""
 
     def call(backbone, *arguments, **options):
-        given = (str(one.to_pydict()) if isinstance(one, pa.Table) else one for one in arguments)
-        key = (function, backbone.pin, (edit := options.get("edit")) and edit.changes, *given)
+        key = (function, backbone.pin, *map(by_value, arguments))
         if key not in RESULTS:
             RESULTS[key] = function(backbone, *arguments, **options)
         return RESULTS[key]

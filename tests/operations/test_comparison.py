@@ -3,7 +3,7 @@
 import pytest
 from scipy.stats import binomtest
 
-from qtuning.learning.metrics import Verdict, score_labels
+from qtuning.metrics.scores import Verdict, score_labels
 from qtuning.operations.breakdown import breakdown
 from qtuning.operations.comparison import sign_test
 from tests.streams import cli, drain, new_stream

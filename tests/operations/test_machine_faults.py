@@ -10,11 +10,11 @@ import torch
 
 from qtuning.errors import MachineError, SettingError
 from qtuning.inference.answerer import Answerer
-from qtuning.learning import device
+from qtuning.models import device
 from qtuning.models.encoder import Encoder
 from qtuning.models.loader import choose_device
 from qtuning.operations.ingest.attempts import ATTEMPTS
-from qtuning.readouts.head import label_learner
+from qtuning.readouts.encoder import classifier
 from tests.learners import learn, learn_stream, tiny_backbone
 from tests.streams import drain, new_stream, rows, teach
 from tests.tiny import tiny_generation, tiny_task, tiny_text
@@ -33,7 +33,7 @@ def raising(error):
 
 @pytest.mark.parametrize("fault", [FULL, BROKEN, RuntimeError("CUBLAS_STATUS_NOT_INITIALIZED")], ids=str)
 @pytest.mark.parametrize(
-    ("owner", "name"), [(Encoder, "pooled"), (label_learner, "fit_discriminant"), (label_learner.Head, "score")]
+    ("owner", "name"), [(Encoder, "pooled"), (classifier, "fit_discriminant"), (classifier.Classifier, "score")]
 )
 def test_a_fault_of_the_machine_fails_the_run_and_leaves_the_inbox_waiting(tmp_path, monkeypatch, fault, owner, name):
     stream = new_stream(tmp_path)

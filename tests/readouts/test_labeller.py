@@ -7,8 +7,7 @@ import torch
 from qtuning.errors import ModelError
 from qtuning.inference.answerer import Answerer
 from qtuning.readouts.labeller import spell_labels
-from qtuning.readouts.readout import new_readout
-from tests.learners import learn, tiny_backbone, tiny_settings
+from tests.learners import learn, learner_for, tiny_backbone
 from tests.models.stock import random_prompt, stock_logits
 from tests.tiny import tiny_task
 
@@ -22,7 +21,7 @@ def test_a_label_has_the_stock_models_probability_of_writing_all_of_it(model):
     generator = tiny_backbone(*model)
     table = tiny_task(len(LABELS)).set_column(1, "label", pa.array(LABELS))
     readout, prompt = (
-        new_readout(generator, "classification", table, tiny_settings(generator)),
+        learner_for(generator, table)[0].readout,
         random_prompt(generator, 3),
     )
     rows, spellings = readout.encode(table), readout.spellings
@@ -38,7 +37,7 @@ def test_a_label_has_the_stock_models_probability_of_writing_all_of_it(model):
     expected = torch.stack([written(spelling) for spelling in spellings])
     answer = generator.answer([(readout, generator.prepare(prompt), row) for row in rows])[0]
     assert list(answer["probabilities"].values()) == pytest.approx(expected.exp().tolist(), abs=1e-5)
-    losses = [readout.loss(prompt, [rows[0]._replace(truth=spelling)], training=True) for spelling in spellings]
+    losses = [readout.loss(prompt, [rows[0]._replace(truth=spelling)]) for spelling in spellings]
     torch.testing.assert_close(torch.stack(losses), -expected, rtol=1e-4, atol=1e-4)
     assert len(readout.tree.ids) == 4
 

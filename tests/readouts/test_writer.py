@@ -7,13 +7,12 @@ import pytest
 import torch
 
 from qtuning.inference.answerer import Answerer
-from qtuning.learning.best_update import mean_loss
-from qtuning.learning.prompt import Prompt
-from qtuning.learning.snapshot import Snapshot
-from qtuning.operations.ingest.builders import seeded
-from qtuning.operations.ingest.trainer import untuned_score
-from qtuning.readouts.readout import new_readout
-from tests.learners import learn, tiny_backbone, tiny_settings
+from qtuning.prompts.prompt import Prompt
+from qtuning.prompts.snapshot import Snapshot
+from qtuning.training.initialisation import seeded
+from qtuning.training.loop import mean_loss
+from qtuning.training.train import untuned_score
+from tests.learners import learn, learner_for, tiny_backbone, tiny_settings
 from tests.models.stock import random_prompt, stock_logits
 from tests.tiny import tiny_generation, tiny_text
 
@@ -25,8 +24,7 @@ def generator(request):
 
 
 def readout_for(generator, table, **changes):
-    kind = "generation" if "target" in table.column_names else "text"
-    return new_readout(generator, kind, table, tiny_settings(generator, **changes))
+    return learner_for(generator, table, **changes)[0].readout
 
 
 def test_two_target_tokens_at_four_and_five_tenths_lose_1_609(generator, monkeypatch):
@@ -37,18 +35,18 @@ def test_two_target_tokens_at_four_and_five_tenths_lose_1_609(generator, monkeyp
     probabilities[[0, 1], row.truth] = torch.tensor([0.4, 0.5])
     probabilities[:, -1] = torch.tensor([0.6, 0.5])
     monkeypatch.setattr(generator, "logits", lambda states: probabilities.log().expand(len(states), -1))
-    assert readout.loss(prompt, [row], training=True).item() == pytest.approx(1.609, abs=5e-4)
+    assert readout.loss(prompt, [row]).item() == pytest.approx(1.609, abs=5e-4)
     assert mean_loss(readout, prompt, [row], 1) == pytest.approx(0.805, abs=5e-4)
 
 
 @pytest.mark.parametrize("table", [tiny_generation(3, pairs=True), tiny_text(3)], ids=["target", "text"])
 def test_the_loss_is_per_target_token_across_the_batch(generator, table):
     readout, prompt = readout_for(generator, table), random_prompt(generator, 3)
-    rows = readout.vary(readout.encode(table))
-    lessons = [readout.lesson(row, 3) for row in rows]
-    logits = torch.cat([stock_logits(generator, prompt, inputs, targets[:-1]) for inputs, targets in lessons])
-    expected = torch.nn.functional.cross_entropy(logits, torch.tensor([t for _, targets in lessons for t in targets]))
-    assert len({len(targets) for _, targets in lessons}) > 1
+    rows = readout.encode(table)
+    forced = [readout.forced(row, 3) for row in rows]
+    logits = torch.cat([stock_logits(generator, prompt, inputs, targets[:-1]) for inputs, targets in forced])
+    expected = torch.nn.functional.cross_entropy(logits, torch.tensor([t for _, targets in forced for t in targets]))
+    assert len({len(targets) for _, targets in forced}) > 1
     assert mean_loss(readout, prompt, rows, 2) == pytest.approx(expected.item(), rel=1e-5)
 
 
@@ -84,19 +82,19 @@ def test_a_target_that_was_cut_does_not_teach_the_model_to_end(generator):
 
 
 def test_targets_that_the_tokenizer_cannot_write_get_a_warning():
-    table = pa.table({"text": ["a"] * 3, "target": ["cat", "配送", "red  dog"]})
+    table = pa.table({"text": list("abc"), "target": ["cat", "配送", "red  dog"]})
     t5, gpt2 = (learn(tiny_backbone(family, "joint"), table=table, kind="generation") for family in ("t5", "gpt2"))
     assert "cannot write 1 of the 3 targets" in t5.report.warnings[0]
     assert not gpt2.report.warnings
 
 
 def test_split_points_are_seeded_and_cover_their_range():
-    generator, table = tiny_backbone("gpt2", "causal"), pa.table({"text": [" ".join(["cat"] * 12)] * 200})
-    readout = readout_for(generator, table)
+    generator, table = tiny_backbone("gpt2", "causal"), pa.table({"text": [" ".join(["cat"] * 12)]})
+    learner, sample = learner_for(generator, table)
 
     def splits(seed):
         with seeded(seed, generator.device):
-            return [row.split for row in readout.vary(readout.encode(table))]
+            return [row.split for row in learner.augment(sample.take([0] * 200))]
 
     assert splits(0) == splits(0) != splits(1)
     assert set(splits(0)) == set(range(9))

@@ -21,7 +21,7 @@ class LayerPrompt(NamedTuple):
     """[heads, texts or 1, head width, rows]"""
     values: Any
     """[heads, texts or 1, rows, head width]"""
-    gates: Any
+    attention_bias: Any
     """[heads, texts or 1, 1, rows]"""
 
 
@@ -40,7 +40,7 @@ class Attention:
         self.places = op("Mul", op("Range", 0, op("Squeeze", self.longest), 1), spacing)
         self.positions = self.pack(op("Expand", self.places, op("Shape", mask)))
         self.padding = op("Unsqueeze", op("Mul", op("Cast", op("Sub", 1, mask), to=FLOAT), SHUT), [0, 2])
-        outer, rows = op("Shape", prompts[0].gates, end=2), op("Shape", prompts[0].gates, start=3)
+        outer, rows = op("Shape", prompts[0].attention_bias, end=2), op("Shape", prompts[0].attention_bias, start=3)
         self.by_prompt = [op("Concat", outer, [-1], last, axis=0) for last in ([encoder.width // encoder.heads], rows)]
         self.by_text = op("Concat", [encoder.heads], op("Shape", mask), [-1], axis=0)
         self.sizes = op("Concat", rows, self.longest, axis=0)
@@ -65,7 +65,7 @@ class Attention:
             query, key = (self._rotated(part, turns) for part in (query, key))
         self.seen.append((key, value))
         # Texts that share a prompt meet it in one product.
-        on_prompt = op("Add", op("MatMul", op("Reshape", query, self.by_prompt[0]), prompt.keys), prompt.gates)
+        on_prompt = op("Add", op("MatMul", op("Reshape", query, self.by_prompt[0]), prompt.keys), prompt.attention_bias)
         on_text = op("Add", op("MatMul", query, op("Transpose", key, perm=[0, 1, 3, 2])), self.biases[layer])
         scores = op("Concat", op("Reshape", on_prompt, self.by_text), on_text, axis=3)
         of_prompt, of_text = ops(2, "Split", op("Softmax", scores, axis=3), self.sizes, axis=3)

@@ -1,4 +1,4 @@
-"""A snapshot that answers through ONNX Runtime: the heads of `readouts.head`, in numpy."""
+"""A snapshot that answers through ONNX Runtime: the heads of `readouts.encoder`, in numpy."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from qtuning.inference.onnx.session import ReadyPrompt, Session, Tokens
 from qtuning.inference.responder import Responder
-from qtuning.learning.metrics import label_answer, labels_answer
+from qtuning.metrics.answers import label_answer, labels_answer
 from qtuning.models.tokens.limits import length_sorted_batches
 from qtuning.models.tokens.tokenizer import load_tokenizer, second_start
 from qtuning.prompts.header import Header
@@ -43,8 +43,8 @@ class OnnxHead:
         logits, flags = _product(features, own["weight"]) + own["bias"], [None] * len(states)
         if "topic_floor" in own:
             points = features * own["topic_scales"] - own["topic_origin"]
-            nearness = _product(points, own["topic_centres"]).max(axis=1) / np.linalg.norm(points, axis=1)
-            flags = (nearness < own["topic_floor"]).tolist()
+            similarity = _product(points, own["topic_centres"]).max(axis=1) / np.linalg.norm(points, axis=1)
+            flags = (similarity < own["topic_floor"]).tolist()
         if self.threshold is None:
             shares = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).tolist()
             return [label_answer(self.labels, *row) for row in zip(shares, flags, strict=True)]

@@ -28,10 +28,10 @@ class ReadyPrompt:
 
     keys: np.ndarray
     values: np.ndarray
-    gates: np.ndarray
+    attention_bias: np.ndarray
 
     def __len__(self) -> int:
-        return self.gates.shape[-1]
+        return self.attention_bias.shape[-1]
 
 
 class Session:
@@ -52,7 +52,7 @@ class Session:
         self.no_prompt = ReadyPrompt(empty.swapaxes(3, 4), empty, np.full_like(empty[..., :1], SHUT))
         self.unchanged = {"rows": empty.reshape(-1, self.width)[:0], "depth": empty.reshape(self.layers, 1, -1)}
 
-    def prepare(self, rows: np.ndarray, gates: np.ndarray | None, depth: np.ndarray | None) -> ReadyPrompt:
+    def prepare(self, rows: np.ndarray, attention_bias: np.ndarray | None, depth: np.ndarray | None) -> ReadyPrompt:
         """The rows go through the model on their own, all at the first position."""
         feed = self._feed([self.no_prompt], [Tokens([0] * len(rows), [0] * len(rows))])
         feed |= {"rows": rows, "ids": feed["ids"][:0], "spacing": np.array(0)} | (
@@ -60,8 +60,9 @@ class Session:
         )
         found = self.runtime.run([f"own_{name}" for name in (*self.names["keys"], *self.names["values"])], feed)
         keys, values = np.split(np.stack(found), 2)
-        gates = np.zeros((self.layers, keys.shape[1], len(rows)), np.float32) if gates is None else gates
-        return ReadyPrompt(keys.swapaxes(3, 4).copy(), values.copy(), gates[:, :, None, None].copy())
+        if attention_bias is None:
+            attention_bias = np.zeros((self.layers, keys.shape[1], len(rows)), np.float32)
+        return ReadyPrompt(keys.swapaxes(3, 4).copy(), values.copy(), attention_bias[:, :, None, None].copy())
 
     def pooled(self, prompts: Sequence[ReadyPrompt], texts: Sequence[Tokens]) -> np.ndarray:
         """As `Encoder.pooled`."""
@@ -101,7 +102,7 @@ def _side_by_side(prompts: Sequence[ReadyPrompt]) -> ReadyPrompt:
 
 
 def _padded(prompt: ReadyPrompt, rows: int) -> ReadyPrompt:
-    """With rows whose gates are shut."""
+    """Padded with prompt tokens that get no attention."""
     front, more = [(0, 0)] * 3, (0, rows - len(prompt))
     keys, values = np.pad(prompt.keys, [*front, (0, 0), more]), np.pad(prompt.values, [*front, more, (0, 0)])
-    return ReadyPrompt(keys, values, np.pad(prompt.gates, [*front, (0, 0), more], constant_values=SHUT))
+    return ReadyPrompt(keys, values, np.pad(prompt.attention_bias, [*front, (0, 0), more], constant_values=SHUT))

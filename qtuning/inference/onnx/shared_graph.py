@@ -11,8 +11,8 @@ from qtuning.inference.onnx.graph import FLOAT, INT, Graph
 from qtuning.inference.onnx.layers import Layers
 from qtuning.inference.onnx.session import GRAPH, WEIGHTS, Session, Tokens
 from qtuning.inference.onnx.support import OnnxError
-from qtuning.learning.prompt import Prompt
 from qtuning.models.encoder import Encoder, Text
+from qtuning.prompts.prompt import Prompt
 
 TOLERANCE = {False: 2e-5, True: 0.1}
 """Between its pooled states and torch's, without int8 and with it."""
@@ -24,12 +24,15 @@ def write_graph(encoder: Encoder, int8: bool, folder: Path) -> None:
     session, draw = Session(folder, threads=1), torch.Generator().manual_seed(0)
     ids = torch.randint(len(encoder.embeddings), (24,), generator=draw).tolist()
     depth = torch.randn(encoder.layers, 2, encoder.width, generator=draw) / 10
-    rows, gates = encoder.embeddings[ids[:2]].cpu(), torch.randn(encoder.layers, encoder.heads, 2, generator=draw)
+    rows, attention_bias = (
+        encoder.embeddings[ids[:2]].cpu(),
+        torch.randn(encoder.layers, encoder.heads, 2, generator=draw),
+    )
     texts = [Tokens(ids[:length], [0] * length) for length in (24, 5)]
-    prepared = encoder.prepare(Prompt(rows, gates, depth).to(encoder.device))
+    prepared = encoder.prepare(Prompt(rows, attention_bias, depth).to(encoder.device))
     with torch.no_grad():
         expected = encoder.pooled([prepared] * 2, [Text(text.ids, text.types, None) for text in texts]).cpu().numpy()
-    found = session.pooled([session.prepare(rows.numpy(), gates.numpy(), depth.numpy())] * 2, texts)
+    found = session.pooled([session.prepare(rows.numpy(), attention_bias.numpy(), depth.numpy())] * 2, texts)
     if not (gap := np.abs(found - expected).max()) <= TOLERANCE[int8]:
         raise OnnxError(f"the graph of {encoder.pin.id} differs from torch by {gap:.1g}")
 

@@ -31,18 +31,18 @@ def visible(mode: str, parts: Tensor, first_query: int = 0) -> Tensor:
     return seen | (places == asking)
 
 
-def attention_bias(mode: str, parts: Tensor, first_query: int = 0, dtype: torch.dtype = torch.float32) -> Tensor:
+def additive_mask(mode: str, parts: Tensor, first_query: int = 0, dtype: torch.dtype = torch.float32) -> Tensor:
     """`visible` as an additive 4-D mask, [batch, 1, queries, n]."""
     seen = visible(mode, parts, first_query)[:, None]
     return torch.zeros_like(seen, dtype=dtype).masked_fill(~seen, -torch.inf)
 
 
-def add_gates(bias: Tensor, gates: Tensor | None, query_parts: Tensor) -> Tensor:
-    """Adds one layer's `gates` [batch or 1, heads, prompt rows] to the first columns of `bias`.
+def add_prompt_bias(bias: Tensor, attention_bias: Tensor | None, query_parts: Tensor) -> Tensor:
+    """Adds one layer's `attention_bias` [batch or 1, heads, prompt tokens] to the first columns of `bias`.
 
-    Only input and target queries are gated: the prompt's rows see each other in full.
+    Only the queries of the input and the target get it: the prompt's tokens see each other in full.
     """
-    if gates is None:
+    if attention_bias is None:
         return bias
-    columns = torch.nn.functional.pad(gates, (0, bias.shape[-1] - gates.shape[-1]))[:, :, None]
+    columns = torch.nn.functional.pad(attention_bias, (0, bias.shape[-1] - attention_bias.shape[-1]))[:, :, None]
     return torch.addcmul(bias, columns.to(bias.dtype), (query_parts != PROMPT)[:, None, :, None].to(bias.dtype))

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.nn.utils.rnn import pad_sequence
 
-from qtuning.learning.prompt import Prompt
-from qtuning.models.attention.masks import INPUT, PADDING, PROMPT, add_gates, attention_bias
+from qtuning.models.attention.masks import INPUT, PADDING, PROMPT, add_prompt_bias, additive_mask
+from qtuning.prompts.prompt import Prompt
 
 Distances = Sequence[Tensor | None]
 """For each layer, what the model adds to the scores between a text's tokens for how far apart they are, if anything:
@@ -28,7 +28,7 @@ class CachedPrompt:
     keys: Tensor
     """[layers, heads, rows, head width]"""
     values: Tensor
-    gates: Tensor | None
+    attention_bias: Tensor | None
 
     def __len__(self) -> int:
         return self.keys.shape[2]
@@ -68,13 +68,13 @@ class PromptPlan:
         return scaled_dot_product_attention(query, key, value, scale=scaling).transpose(1, 2)
 
     def cached(self) -> CachedPrompt:
-        return CachedPrompt(torch.stack(self.keys), torch.stack(self.values), self.prompt.gates)
+        return CachedPrompt(torch.stack(self.keys), torch.stack(self.values), self.prompt.attention_bias)
 
 
 class SharedPlan:
     """Isolated texts behind one prompt. In training its rows lead the sequence; in prediction they are cached.
 
-    SDPA would need the prompt's keys copied in front of every text, and has no fast gradient for the gates. So
+    SDPA would need the prompt's keys copied in front of every text, and has no fast gradient for its bias. So
     the scores on the prompt are one product over all packed tokens, and only those within a text use the grid.
     """
 
@@ -82,7 +82,7 @@ class SharedPlan:
         self.prompt = prompt
         self.distances = distances
         self.grid = grid
-        self.bias = attention_bias("isolated", torch.where(grid.real, INPUT, PADDING))[:, 0]
+        self.bias = additive_mask("isolated", torch.where(grid.real, INPUT, PADDING))[:, 0]
 
     def enter(self, layer: int, states: Tensor) -> Tensor:
         return _deepen(self.prompt, layer, states) if isinstance(self.prompt, Prompt) else states
@@ -98,8 +98,8 @@ class SharedPlan:
 
     def _texts(self, layer: int, q: Tensor, k: Tensor, v: Tensor, k_rows: Tensor, v_rows: Tensor) -> Tensor:
         """From [heads, tokens or rows, head width] each to [tokens, heads, head width]."""
-        rows, grid, gates = len(self.prompt), self.grid, self.prompt.gates
-        on_prompt = q @ k_rows.mT if gates is None else torch.baddbmm(gates[layer][:, None], q, k_rows.mT)
+        rows, grid, bias = len(self.prompt), self.grid, self.prompt.attention_bias
+        on_prompt = q @ k_rows.mT if bias is None else torch.baddbmm(bias[layer][:, None], q, k_rows.mT)
         bias = self.bias if (distance := self.distances[layer]) is None else self.bias + distance[:, None]
         on_text = grid.pack(grid.spread(q, dim=1) @ grid.spread(k, dim=1).mT + bias, dim=1)
         weights = torch.cat([on_prompt, on_text], dim=2).softmax(dim=2).to(v.dtype)
@@ -115,7 +115,7 @@ class TextByTextPlan:
         self.distances = distances
         self.lengths = lengths
         self.biases = [
-            None if prompt.gates is None else pad(prompt.gates, (0, length))[:, None, :, None]
+            None if prompt.attention_bias is None else pad(prompt.attention_bias, (0, length))[:, None, :, None]
             for prompt, length in zip(prompts, lengths, strict=True)
         ]
 
@@ -144,16 +144,18 @@ class JointPlan:
         rows = Grid([len(prompt) for prompt in prompts], grid.real.device)
         self.grids = (rows, grid)
         self.parts = torch.cat([torch.where(rows.real, PROMPT, PADDING), torch.where(grid.real, INPUT, PADDING)], dim=1)
-        gates = [prompt.gates.movedim(2, 0) for prompt in prompts if prompt.gates is not None]
-        self.gates = pad_sequence(gates).permute(2, 1, 3, 0).contiguous() if gates else None
-        """[layers, texts, heads, rows]. A stream has gates on all of its prompts or on none."""
-        self.bias = attention_bias("joint", self.parts)
+        biases = [prompt.attention_bias.movedim(2, 0) for prompt in prompts if prompt.attention_bias is not None]
+        self.attention_bias = pad_sequence(biases).permute(2, 1, 3, 0).contiguous() if biases else None
+        """[layers, texts, heads, rows]. All of a stream's prompts have one, or none has."""
+        self.bias = additive_mask("joint", self.parts)
 
     def enter(self, layer: int, states: Tensor) -> Tensor:
         return states
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
-        bias = add_gates(self.bias, None if self.gates is None else self.gates[layer], self.parts)
+        bias = add_prompt_bias(
+            self.bias, None if self.attention_bias is None else self.attention_bias[layer], self.parts
+        )
         if (distance := self.distances[layer]) is not None:
             bias = bias + pad(distance, (self.grids[0].real.shape[1], 0) * 2)
         query, key, value, bias = *map(self._spread, (query, key, value)), bias.to(query.dtype)

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
-from qtuning.learning.prompt import Prompt
 from qtuning.models.attention.masks import INPUT, PADDING, PROMPT, TARGET
+from qtuning.prompts.prompt import Prompt
 
 
 class Tree(NamedTuple):
@@ -102,7 +102,7 @@ class Context:
     past: Sequence[Block] = ()
     sources: Sequence[Block] = ()
     """What a T5 decoder's cross-attention reads."""
-    gates: Tensor | None = None
+    attention_bias: Tensor | None = None
     """[layers, rows or 1, heads, prompt rows]. They act on `sources` where there are any."""
 
 
@@ -127,12 +127,12 @@ def stack_blocks(blocks: Sequence[Block | None]) -> list[Block]:
     return [Block.stack(present)] if present else []
 
 
-def stack_gates(fronts: Sequence[Front]) -> Tensor | None:
-    """[layers, rows or 1, heads, longest prompt]. A stream's prompts all have gates, or none has."""
+def stack_attention_bias(fronts: Sequence[Front]) -> Tensor | None:
+    """[layers, rows or 1, heads, longest prompt]. A stream's prompts all have a bias, or none has."""
     if all(front is fronts[0] for front in fronts):
         fronts = fronts[:1]
-    gates = [front.prompt.gates.permute(2, 0, 1) for front in fronts if front.prompt.gates is not None]
-    return pad_sequence(gates).permute(2, 1, 3, 0) if gates else None
+    biases = [bias.permute(2, 0, 1) for front in fronts if (bias := front.prompt.attention_bias) is not None]
+    return pad_sequence(biases).permute(2, 1, 3, 0) if biases else None
 
 
 def stack_depth(spans: Sequence[Span]) -> Tensor | None:
@@ -146,7 +146,7 @@ def stack_depth(spans: Sequence[Span]) -> Tensor | None:
 
 
 def stack_ahead(spans: Sequence[Span]) -> Tensor | None:
-    """[layers, rows, heads]. A prompt without this gate, as those of recipe 1 are, sees ahead in full."""
-    gates = [span.prompt.ahead if span.prompt else None for span in spans]
-    some = next((gate for gate in gates if gate is not None), None)
-    return None if some is None else torch.stack([torch.zeros_like(some) if g is None else g for g in gates], dim=1)
+    """[layers, rows, heads]. A prompt without this bias, as older snapshots are, sees ahead in full."""
+    biases = [span.prompt.ahead if span.prompt else None for span in spans]
+    some = next((bias for bias in biases if bias is not None), None)
+    return None if some is None else torch.stack([torch.zeros_like(some) if b is None else b for b in biases], dim=1)

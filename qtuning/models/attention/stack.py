@@ -11,7 +11,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from qtuning.models.attention.masks import PADDING, PROMPT, add_gates, attention_bias
+from qtuning.models.attention.masks import PADDING, PROMPT, add_prompt_bias, additive_mask
 from qtuning.models.attention.packed import Grid
 from qtuning.models.attention.spans import Block, Context, Span, stack_ahead, stack_depth
 
@@ -35,7 +35,7 @@ class SpanPlan:
 
         rows, size = self.parts.shape
         parts = _side_by_side([*(block.parts for block in context.past), self.parts], rows)
-        self.bias = attention_bias(stack.mode, parts, parts.shape[1] - size)
+        self.bias = additive_mask(stack.mode, parts, parts.shape[1] - size)
         places = torch.arange(size, device=device)
         other_branch = places[:, None] - places > self.grid.spread(reach)[:, None, None]
         self.bias[..., -size:].masked_fill_(other_branch, -torch.inf)
@@ -60,8 +60,8 @@ class SpanPlan:
             values.append(self.by_row(value[:, :, 0]))
             self.keys.setdefault(layer, keys[-1])
             self.values.setdefault(layer, values[-1])
-        if context.gates is not None and (cross or not context.sources):
-            bias = add_gates(bias, context.gates[layer], self.parts)
+        if context.attention_bias is not None and (cross or not context.sources):
+            bias = add_prompt_bias(bias, context.attention_bias[layer], self.parts)
         if self.ahead is not None:
             bias = bias + self.ahead[layer, :, :, None, None] * torch.ones_like(bias[0, 0]).triu(1)
         output = _attention(self.by_row(query[:, :, 0] * scaling), keys, values, bias)
@@ -89,7 +89,7 @@ class Stack:
         """The last states [places, width], span after span."""
         plan = SpanPlan(spans, context, self)
         states = self.embeddings(plan.ids)
-        if prompts := [span.prompt.rows for span in spans if span.prompt]:
+        if prompts := [span.prompt.tokens for span in spans if span.prompt]:
             places = (plan.packed_parts == PROMPT).nonzero().flatten()
             states = states.index_copy(0, places, torch.cat(prompts).to(states.dtype))
         return self.forward(states[:, None], plan.packed_positions[:, None], plan)[:, 0], plan

@@ -21,7 +21,6 @@ from qtuning.models.tokens.limits import SMALLEST_ROOM, full_prompt_rows, shared
 from qtuning.models.tokens.tokenizer import CHARACTERS_PER_TOKEN
 from qtuning.records import ModelPin
 from qtuning.settings.method import MethodSettings
-from qtuning.settings.recipes import RECIPES
 from qtuning.tasks.kinds import kind_of
 
 ANSWER_MARKER = "\nAnswer:"
@@ -128,7 +127,7 @@ class Framing:
         lengths = [len(ids) for _, ids in self.column_words(table, kind.truth, limit)]
         if kind.is_plain:
             return sum(length > limit for length in lengths)
-        longest = output_length(max(lengths, default=0), limit, RECIPES[settings.recipe].output_growth)
+        longest = output_length(max(lengths, default=0), limit)
         room = self.input_room(settings.train.max_tokens, full_prompt_rows(settings), longest)
         chunks = (table.slice(start, _CHUNK_ROWS) for start in range(0, len(table), _CHUNK_ROWS))
         rows = (row for chunk in chunks for row in self.rows(chunk, room))
@@ -143,9 +142,9 @@ class Framing:
         return [token for token in ids if token not in self.ends]
 
 
-def output_length(longest: int, limit: int, growth: tuple[float, int]) -> int:
-    """The length limit for outputs, from the longest in training."""
-    return min(limit, int(longest * growth[0]) + growth[1])
+def output_length(longest: int, limit: int) -> int:
+    """An output may be half as long again as the longest target in training, and a few tokens more."""
+    return min(limit, longest * 3 // 2 + 4)
 
 
 @lru_cache(maxsize=4)

@@ -56,6 +56,11 @@ def load_tokenizer(pin: ModelPin, limit: int, text_prefix: str = "") -> CuttingT
     return CuttingTokenizer(Tokenizer.from_file(str(model_file(pin, "tokenizer.json"))), limit, text_prefix)
 
 
+def first_start(encoding: Encoding) -> int:
+    """Where the text's own tokens begin, behind the special tokens and the text prefix."""
+    return next((place for place, owner in enumerate(encoding.sequence_ids) if owner is not None), 0)
+
+
 def second_start(encoding: Encoding) -> int:
     """Where the second text of a pair begins. One with no tokens is left with the closing one."""
     owners = encoding.sequence_ids

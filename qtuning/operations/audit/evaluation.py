@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from qtuning.errors import InputError
 from qtuning.inference.responder import Responder
-from qtuning.learning.metrics import mean_score, prediction
+from qtuning.metrics.answers import prediction
+from qtuning.metrics.scores import mean_score
 from qtuning.operations.audit.transfer import score_alone
 from qtuning.operations.breakdown import breakdown, unpredicted_warning, with_matrix
 from qtuning.operations.ingest.job import Progress

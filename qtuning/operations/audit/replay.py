@@ -1,6 +1,7 @@
 """Trains a logged step again, for `verify --replay` and for the stages of the DVC view. Nothing is published."""
 
 import json
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,14 +12,16 @@ from qtuning.errors import InputError, NotFoundError
 from qtuning.inference.answerer import Answerer
 from qtuning.lineage.view import DATA, STEPS, data_id, step_id
 from qtuning.operations.ingest.stages import metrics_file, versions
-from qtuning.operations.ingest.trainer import Trained, make_room, train
 from qtuning.records import Scores
 from qtuning.results import Replay
 from qtuning.store.encoding import parse
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Step
+from qtuning.store.schema import Step, Training
 from qtuning.tasks.data import from_parquet
+from qtuning.training.queue_use import make_room
+from qtuning.training.task import Task
+from qtuning.training.train import Trained, train
 from qtuning.workspace.workspace import Workspace
 
 
@@ -29,7 +32,10 @@ def replay_revision(workspace: Workspace, revision: Revision) -> list[Replay]:
 
 
 def replay_stage(workspace: Workspace, name: str) -> None:
-    """Reads the files that DVC holds to be the stage's dependencies, and writes its outputs."""
+    """Reads the files that DVC holds to be the stage's dependencies, and writes its outputs.
+
+    A step of another method is refused, since its outputs would not be those that the log and later stages name.
+    """
 
     def read(path: Path) -> bytes:
         if not path.is_file():
@@ -38,6 +44,10 @@ def replay_stage(workspace: Workspace, name: str) -> None:
 
     steps = workspace.root / STEPS
     step = parse(Step, json.loads(read(steps / name / "step.json")), name)
+    if other := _other_release(step.training):
+        if _method(step.training) != versions()["method"]:
+            raise InputError(f"{other} `dvc checkout` brings back the stored outputs.")
+        logging.getLogger(__name__).warning(other)
     before = read(steps / step_id(step.parent) / "memory.safetensors")
     data = workspace.root / DATA / str(data_id(step))
     trained, scores = _train_again(workspace, step, before, lambda split: read(data / f"{split}.parquet"))
@@ -53,6 +63,7 @@ def _compare(workspace: Workspace, ref: Ref, step: Step) -> Replay:
     before = get(logged.before) if logged.before else b""
     trained, scores = _train_again(workspace, step, before, lambda split: get(step.data.splits[split]))
     then, now = {**logged.versions, "device": logged.report.device}, {**versions(), "device": trained.report.device}
+    differences = [f"{key} was {value} and is {now.get(key)}" for key, value in then.items() if now.get(key) != value]
     return Replay(
         step=step_id(ref),
         task=step.task,
@@ -62,10 +73,22 @@ def _compare(workspace: Workspace, ref: Ref, step: Step) -> Replay:
         ),
         logged_score=step.scores.score,
         score=scores.score,
-        differences=[
-            f"{key} was {value} and is {now.get(key)}" for key, value in then.items() if now.get(key) != value
-        ],
+        differences=[other, *differences] if (other := _other_release(logged)) else differences,
     )
+
+
+def _method(training: Training) -> str:
+    """Before a step recorded the method's number, its settings held it, and before that there was only the first."""
+    return training.versions.get("method", str(training.settings.recipe or 1))
+
+
+def _other_release(training: Training) -> str | None:
+    """If another release trained the step, a message that names it."""
+    then, now = {**training.versions, "method": _method(training)}, versions()
+    if all(then[key] == now[key] for key in ("qtuning", "method")):
+        return None
+    old, new = (f"qtuning {one['qtuning']} (method {one['method']}, source {one['source'][:8]})" for one in (then, now))
+    return f"Another release trained this step: {old}. This is {new}. Install that release to repeat the step."
 
 
 def _train_again(
@@ -78,7 +101,7 @@ def _train_again(
     torch.set_num_threads(step.training.report.threads)
     try:
         memory, _ = make_room(before or None, settings)
-        trained = train(backbone, memory, step.task, step.data.kind, rows, validation, settings, edit=step.edit)
+        trained = train(backbone, memory, Task(step.task, step.data.kind, rows, validation, step.edit), settings)
         return trained, Answerer(backbone, trained.snapshot).score(test)
     finally:
         torch.set_num_threads(threads)

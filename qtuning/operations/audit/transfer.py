@@ -3,21 +3,24 @@
 from collections.abc import Callable
 
 from qtuning.inference.answerer import Answerer
-from qtuning.operations.ingest.trainer import train
 from qtuning.operations.versions import load_rows
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Learned, Step
+from qtuning.training.task import Task
+from qtuning.training.train import train
 from qtuning.workspace.workspace import Workspace
 
 
 def score_alone(
     workspace: Workspace, revision: Revision, task: Learned, progress: Callable[[int, int], None] | None
 ) -> float:
-    """With the step's own rows, settings and recipe."""
+    """With the step's own rows and settings."""
     step = revision.objects.load(task.step, Step)
     rows, backbone = load_rows(revision.objects, step.data), workspace.engine(revision).backbone
     if step.parent is None:  # It was trained alone.
         return workspace.answerer(revision, task.snapshot).score(rows.test).score
     settings = step.training.settings
-    trained = train(backbone, None, task.task, rows.kind, rows.train, rows.validation, settings, progress=progress)
+    trained = train(
+        backbone, None, Task(task.task, rows.kind, rows.train, rows.validation), settings, progress=progress
+    )
     return Answerer(backbone, trained.snapshot).score(rows.test).score

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from qtuning.inference.answerer import Answerer
-from qtuning.learning.overlap import words_of
+from qtuning.metrics.overlap import words_of
 from qtuning.results import ReviewRow
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.inputs import InputBatch

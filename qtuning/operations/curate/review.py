@@ -1,37 +1,30 @@
 """The rows of a task that are most worth a person's time."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from qtuning.learning.metrics import prediction, row_score
+from qtuning.metrics.answers import prediction
+from qtuning.metrics.scores import row_score
 from qtuning.operations.curate.arrival import inheriting
 from qtuning.operations.curate.picks import pick_next
 from qtuning.operations.versions import load_rows
-from qtuning.readouts.head.learner import label_words
-from qtuning.readouts.head.leave_one_out import doubted_rows
-from qtuning.readouts.head.tag_ridge import doubted_lists
-from qtuning.records import Truth
+from qtuning.prompts.snapshot import Snapshot
 from qtuning.results import ReviewRow
-from qtuning.settings.recipes import RECIPES
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
 from qtuning.tasks.inputs import read_inputs
 from qtuning.tasks.kinds import KINDS
-from qtuning.tasks.labels import label_numbers, labels_of
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.outputs import write_rows
-from qtuning.tasks.twins import fingerprints, plain_form
+from qtuning.tasks.twins import plain_form
+from qtuning.training.suspects import suspect_rows
 from qtuning.workspace.workspace import Workspace
 
 NEXT_ROWS = 20
 """How many rows to label next are picked, unless a limit says."""
-JUDGED_TOGETHER = 2048
-"""A row is judged by a head that was fitted to at most this many others, so a large task costs no more a row."""
 
 Ranked = list[tuple[float, ReviewRow]]
 Warn = Callable[[str], None]
@@ -42,7 +35,7 @@ class Review:
         step = revision.objects.load(revision.task(task).step, Step)
         self.rows = load_rows(revision.objects, step.data)
         self.kind, self.metric = KINDS[step.data.kind], step.scores.metric
-        self.rules = RECIPES[step.training.settings.recipe].head
+        self.training, self.objects = step.training, revision.objects
         self.answerer = workspace.answerer(revision, step.training.snapshot)
         self.warn = warn
 
@@ -84,27 +77,9 @@ class Review:
             if not self.kind.is_plain:
                 self.warn("A generative model has no head to judge training rows by, so none is listed as suspect.")
             return []
-        train = self.rows.train
-        # A twin under the same label would vouch for a row. The order of their hashes is as good as a shuffle.
-        pairs = np.stack([fingerprints(train), label_numbers(train).astype("u8")])
-        distinct = np.unique(pairs, axis=1, return_index=True)[1]
-        ranked = []
-        for part in np.array_split(distinct, math.ceil(len(distinct) / JUDGED_TOGETHER)):
-            rows = train.take(part)
-            for place, predicted, doubt in self._doubted(rows):
-                row = rows.slice(place, 1).to_pylist()[0]
-                ranked.append((doubt, ReviewRow(**row, predicted=predicted, why="suspect")))
-        return ranked
-
-    def _doubted(self, rows: pa.Table) -> Iterator[tuple[int, Truth, float]]:
-        labels, truths = labels_of(rows), rows[self.kind.truth].to_pylist()
-        words = label_words(labels, self.rules.wordy_share) if not self.answerer.paired else []
-        texts = rows.drop_columns(self.kind.truth)
-        features = self.answerer.embed(pa.concat_tables([texts, pa.table({"text": words})]) if words else texts)
-        assert features is not None
-        if self.kind.several:
-            return doubted_lists(features, truths, labels, self.rules.tags)
-        return doubted_rows(features, truths + labels * bool(words), len(rows), self.rules)
+        snapshot = Snapshot.from_bytes(self.objects.get(self.training.snapshot))
+        found = suspect_rows(self.answerer.backbone, snapshot, self.rows.train, self.training.settings)
+        return [(one.margin, ReviewRow(**row, predicted=one.predicted, why="suspect")) for row, one in found]
 
     def write(self, path: Path, found: Sequence[ReviewRow]) -> None:
         """With the task's own roles as columns, so that `add --append` reads it with no options."""

@@ -13,7 +13,6 @@ from qtuning.errors import DamagedStoreError, DataError
 from qtuning.lineage.pull import pull
 from qtuning.operations.commits import actor
 from qtuning.operations.ingest.job import Job, Progress
-from qtuning.operations.ingest.trainer import make_room, train, untuned_score
 from qtuning.operations.versions import changes_nothing, live_version, store_rows, version_after
 from qtuning.records import Edit, Eviction, Scores
 from qtuning.store.encoding import canonical
@@ -21,6 +20,9 @@ from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival, Data, Learned, Step, Training
 from qtuning.tasks.data import from_parquet
+from qtuning.training.queue_use import make_room
+from qtuning.training.task import Task
+from qtuning.training.train import METHOD, train, untuned_score
 from qtuning.workspace.workspace import Workspace
 
 
@@ -71,12 +73,8 @@ class Stages:
         trained = train(
             self.workspace.engine(job.revision).backbone,
             memory,
-            job.task,
-            job.data.kind,
-            tables["train"],
-            tables["validation"],
+            Task(job.task, job.data.kind, tables["train"], tables["validation"], job.edit),
             job.settings,
-            edit=job.edit,
             progress=partial(self.progress, job.task) if self.progress else None,
         )
         return Training(
@@ -130,7 +128,7 @@ def metrics_file(scores: Scores) -> bytes:
 
 @cache
 def versions() -> dict[str, str]:
-    """Of the code that trains. `source` is a hash of our own modules, which tells two builds of one version apart."""
+    """The versions of the code that trains. `source` hashes our modules, to tell two builds of one version apart."""
     package = Path(__file__).parents[2]
     source = hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
@@ -138,4 +136,4 @@ def versions() -> dict[str, str]:
         if not name.startswith("flows/"):  # A link in a checkout and a folder in a wheel.
             source.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
     libraries = {name: version(name) for name in ("qtuning", "torch", "transformers", "tokenizers", "pyarrow")}
-    return {**libraries, "python": platform.python_version(), "source": source.hexdigest()}
+    return {**libraries, "method": str(METHOD), "python": platform.python_version(), "source": source.hexdigest()}

@@ -82,7 +82,7 @@ class Forget:
         return Proposal("forget", head.state.model_copy(update=changes), summary, self.task, new_steps=len(later))
 
     def _relearn(self, head: Revision, link: Link, old: Learned) -> tuple[Ref, Step]:
-        """With the data, the settings and the recipe that it was first learned with."""
+        """With the data and the settings that it was first learned with, and by today's method."""
         from qtuning.operations.ingest.stages import Stages
 
         parent, previous = link

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from qtuning.models.attention.masks import INPUT, PADDING, PROMPT, TARGET, add_gates, attention_bias, visible
+from qtuning.models.attention.masks import INPUT, PADDING, PROMPT, TARGET, add_prompt_bias, additive_mask, visible
 
 PARTS = torch.tensor([[PROMPT, PROMPT, PADDING, INPUT, INPUT, TARGET, TARGET]])
 SEEN = {
@@ -20,10 +20,10 @@ def test_who_sees_whom(mode):
 
 @pytest.mark.parametrize("mode", SEEN)
 def test_a_row_of_padding_gives_no_nan(mode):
-    assert attention_bias(mode, torch.full((1, 3), PADDING)).softmax(dim=-1).isfinite().all()
+    assert additive_mask(mode, torch.full((1, 3), PADDING)).softmax(dim=-1).isfinite().all()
 
 
 def test_gates_bias_only_what_inputs_and_targets_give_the_prompt():
     parts = torch.tensor([[PROMPT, INPUT, TARGET]])
-    gated = add_gates(torch.zeros(1, 1, 3, 3), torch.tensor([[[-2.0]]]), parts)
+    gated = add_prompt_bias(torch.zeros(1, 1, 3, 3), torch.tensor([[[-2.0]]]), parts)
     assert gated[0, 0].tolist() == [[0, 0, 0], [-2, 0, 0], [-2, 0, 0]]

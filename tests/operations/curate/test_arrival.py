@@ -10,9 +10,8 @@ import torch
 
 from qtuning import ReadOptions, Stream
 from qtuning.errors import DamagedStoreError, InputError
-from qtuning.learning.memory import Memory
-from qtuning.learning.prompt_queue import PromptQueue
-from qtuning.learning.snapshot import Snapshot
+from qtuning.prompts.snapshot import Snapshot
+from qtuning.prompts.start_queue import StartQueue
 from qtuning.records import RowChanges
 from tests.streams import answers, cli, drain, new_stream, rows, teach, workspace_of
 from tests.tiny import tiny_generation, tiny_task, tiny_text
@@ -88,10 +87,7 @@ def test_forget_and_replay_cross_appended_versions(stream, tmp_path):
     assert stream.verify(replay=change.revision).ok
 
 
-@pytest.mark.parametrize("use", ["start", "attend"])
-def test_a_correction_starts_from_nothing_that_the_old_prompt_learned(tmp_path, shortcuts, use):
-    stream = new_stream(tmp_path, queue__use=use)
-
+def test_a_correction_starts_from_nothing_that_the_old_prompt_learned(stream):
     def depth():
         return Snapshot.from_bytes(
             workspace_of(stream).store.objects.get(workspace_of(stream).head().task("a").snapshot)
@@ -106,12 +102,8 @@ def test_a_correction_starts_from_nothing_that_the_old_prompt_learned(tmp_path, 
     assert stream.show().steps[0].training.started_from is None and not depth().any()
     head = workspace_of(stream).head()
     memory = head.objects.get(head.state.memory)
-    if use == "attend":
-        starts = Memory.from_bytes(memory).starts
-        torch.testing.assert_close([start.parts for start in starts.known], [starts.origin])
-    else:
-        queue = PromptQueue.from_bytes(memory)
-        torch.testing.assert_close([entry.parts for entry in queue.entries], [queue.origin])
+    queue = StartQueue.from_bytes(memory)
+    torch.testing.assert_close([entry.parts for entry in queue.entries], [queue.origin])
 
 
 def test_an_append_inherits_settings_and_columns(stream, tmp_path):
@@ -219,11 +211,11 @@ def test_a_task_whose_rows_are_damaged_can_be_replaced_and_holds_its_appends(abc
 
 
 @pytest.mark.parametrize(
-    ("more", "recipe", "updates"),
-    [(CAT, 2, 4), (CAT, 1, 7), ([{"text": "my my", "label": "new"}], 2, 6), (tiny_task(36, 7), 2, 9)],
+    ("more", "updates"),
+    [(CAT, 4), ([{"text": "my my", "label": "new"}], 6), (tiny_task(36, 7), 9)],
 )
-def test_only_a_few_more_rows_of_known_labels_take_fewer_updates(tmp_path, shortcuts, more, recipe, updates):
-    teach(stream := new_stream(tmp_path / "one", train__steps="auto", recipe=recipe), "a")
+def test_only_a_few_more_rows_of_known_labels_take_fewer_updates(tmp_path, shortcuts, more, updates):
+    teach(stream := new_stream(tmp_path / "one", train__steps="auto"), "a")
     stream.add("a", more, append=True)
     drain(stream)
     assert stream.show().steps[0].training.steps == updates

@@ -144,3 +144,16 @@ def test_the_commands(noisy, tmp_path):
     assert [run(*line.split()).code for line in ("rows a --at 0", "review a --text x", "rows a -o rows.doc")] == [2] * 3
     with pytest.raises(InputError, match="single texts"):
         stream.review("a", tiny_task(pairs=True))
+
+
+@pytest.mark.parametrize("label_words", [True, False])
+def test_suspects_are_judged_with_the_labels_names_only_if_the_task_was(stream, label_words):
+    """The texts are swapped with the names, so only the names can tell against them."""
+    train = [
+        {"text": f"{word} {word} {filler}", "label": label}
+        for word, label in (("cat", "red"), ("red", "cat"))
+        for filler in ("a", "the")
+    ]
+    stream.add("a", {"train": train, "test": tiny_task(3)}, settings={"readout.label_words": label_words})
+    drain(stream)
+    assert any(row.why == "suspect" for row in stream.review("a")) == label_words

@@ -1,5 +1,3 @@
-import pytest
-
 from tests.streams import cli, drain, new_stream
 from tests.tiny import tiny_generation, tiny_task, tiny_text
 
@@ -23,9 +21,8 @@ def test_a_version_of_another_kind_cannot_pass_for_a_better_one(tmp_path, shortc
     assert outcome.kind == "hold" and "cannot compare" in outcome.reason
 
 
-@pytest.mark.parametrize("recipe", [1, 2])
-def test_a_label_that_is_never_predicted_is_named_and_can_be_gated(tmp_path, shortcuts, recipe):
-    stream, known = new_stream(tmp_path, recipe=recipe), tiny_task(60).to_pylist()
+def test_a_label_that_is_never_predicted_is_named_and_can_be_gated(tmp_path, shortcuts):
+    stream, known = new_stream(tmp_path), tiny_task(60).to_pylist()
     data = {"train": [*known, {"text": "zzzz qq", "label": "rare"}], "test": [*known, known[0] | {"label": "rare"}]}
     stream.add("a", data, settings={"gate.min_score": 0.8})
     stream.add("b", data, settings={"gate.min_recall": 0.5})

@@ -1,0 +1,98 @@
+"""Out-of-distribution detection: a text is `unsure` if its cosine with every label's centroid is below a threshold.
+
+A probability cannot tell, since it only compares the labels with each other.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from qtuning.heads.linear import weighted_means
+
+NO_THRESHOLD = -10.0
+"""Lower than any cosine, and finite, so that a quantile can interpolate from it."""
+FEW_LABELS = 12
+CENTRING, LAST_LAYER_WEIGHT = 0.7, 2.0
+"""With more than `FEW_LABELS`, this share of the mean is subtracted and the last layer gets this further weight.
+
+With few, the mean is the task's topic, and the prompt pulls any text's last layer towards one of the labels.
+"""
+MIN_EXAMPLES, MAX_EXAMPLES = 16, 2048
+"""Of the training examples that the threshold is fitted to."""
+
+_STORED = {"scales": "topic_scales", "origin": "topic_origin", "centroids": "topic_centres", "threshold": "topic_floor"}
+
+
+@dataclass(frozen=True, eq=False)
+class OffTopic:
+    scales: Tensor
+    origin: Tensor
+    """A text's direction is that of `features * scales - origin`."""
+    centroids: Tensor
+    """[labels, width]"""
+    threshold: Tensor
+
+    def similarity(self, features: Tensor) -> Tensor:
+        """Each text's cosine with the nearest centroid."""
+        return (normalize(features * self.scales - self.origin, dim=1) @ self.centroids.T).amax(dim=1)
+
+    def unsure(self, features: Tensor) -> list[bool]:
+        return (self.similarity(features) < self.threshold).tolist()
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(**{name: tensor.to(device) for name, tensor in vars(self).items()})
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {stored: getattr(self, name) for name, stored in _STORED.items()}
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self | None:
+        """None for a snapshot from a release that had no such detector."""
+        return cls(**{name: tensors[stored] for name, stored in _STORED.items()}) if "topic_floor" in tensors else None
+
+
+def fit_off_topic(
+    features: Tensor, labels: Sequence[Sequence[int]], groups: Tensor, validation: Tensor, *, layers: int, keep: float
+) -> OffTopic:
+    """`labels` has the label indices of each example. Those with none share a centroid, and a group counts once.
+
+    The threshold passes the share `keep` of the `validation` features. If there are none, it passes that share of the
+    training groups, each compared with centroids that were computed without it.
+    """
+    features, _ = weighted_means(features, groups, torch.ones(len(groups)))
+    pairs = {(group, label) for group, own in zip(groups.tolist(), labels, strict=True) for label in own or [-1]}
+    members, owners = torch.tensor(sorted(pairs)).T
+    owners = owners.unique(return_inverse=True)[1]
+    sizes = owners.bincount()
+
+    scales, origin = torch.ones(features.shape[1]), torch.zeros(features.shape[1])
+    if len(sizes) > FEW_LABELS:
+        scales[-len(scales) // layers :] = LAST_LAYER_WEIGHT
+        origin = CENTRING * features.mean(dim=0) * scales
+    points = normalize(features * scales - origin, dim=1)
+    sums = points.new_zeros(len(sizes), points.shape[1])
+    for part in torch.arange(len(members)).split(4096):
+        sums.index_add_(0, owners[part], points[members[part]])
+    detector = OffTopic(scales, origin, normalize(sums, dim=1), torch.tensor(NO_THRESHOLD))
+    if keep == 1:
+        return detector
+
+    if len(validation):
+        similarity = detector.similarity(validation)
+    else:
+        members, owners = members[members < MAX_EXAMPLES], owners[members < MAX_EXAMPLES]
+        cosines = points[:MAX_EXAMPLES] @ detector.centroids.T
+        held_out = (points[members] * normalize(sums[owners] - points[members], dim=1)).sum(dim=1)
+        # Too few examples show no tail, and the prompt has pulled them together. A text then need only be as near as
+        # they are to another label.
+        usable = (sizes[owners] > 1) & (len(points) >= MIN_EXAMPLES)
+        cosines[members, owners] = torch.where(usable, held_out, NO_THRESHOLD)
+        similarity = cosines.amax(dim=1)
+    # As in conformal prediction, a new text is as likely to fall into any of the n + 1 gaps between n known ones.
+    threshold = np.quantile(similarity.numpy(), 1 - keep, method="weibull") - 1e-5
+    return replace(detector, threshold=torch.tensor(float(threshold)))

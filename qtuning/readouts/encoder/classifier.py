@@ -1,0 +1,94 @@
+"""One label a row on an encoder: a softmax over the scores of a linear discriminant."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from qtuning.heads.calibration import default_logit_scale, fit_logit_scale
+from qtuning.heads.discriminant import Folds, fit_discriminant, fit_folds
+from qtuning.heads.linear import TrainingSet
+from qtuning.metrics.answers import label_answer
+from qtuning.metrics.scores import Verdict, score_labels
+from qtuning.models.backbone import Prepared, no_prompt
+from qtuning.models.encoder import Text
+from qtuning.prompts.prompt import Prompt
+from qtuning.readouts.encoder.learner import EncoderLearner
+from qtuning.readouts.encoder.readout import EncoderReadout
+from qtuning.readouts.protocols import Sample, Suspect
+from qtuning.readouts.tables import encoded_chunks
+from qtuning.records import Answer, Scores
+
+CALIBRATION_EXAMPLES = 2048
+
+
+class Classifier(EncoderReadout):
+    def label_indices(self, table: pa.Table) -> list[int | None]:
+        if "label" not in table.column_names:
+            return [None] * len(table)
+        return list(map({label: index for index, label in enumerate(self.labels)}.get, table["label"].to_pylist()))
+
+    def targets(self, examples: Sequence[Text]) -> Tensor:
+        return torch.tensor([text.label for text in examples])
+
+    def criterion(self, logits: Tensor, examples: Sequence[Text]) -> Tensor:
+        return cross_entropy(logits, self.targets(examples).to(logits.device), reduction="sum")
+
+    def log_probabilities(self, prompt: Prompt, examples: Sequence[Text]) -> list[Tensor]:
+        return list(self.logits(self.forward(prompt, examples)).log_softmax(dim=-1)[:, None])
+
+    def answers(self, states: Tensor) -> list[Answer]:
+        rows = zip(self.logits(states).softmax(dim=-1).tolist(), self.unsure(states), strict=True)
+        return [label_answer(self.labels, probabilities, unsure) for probabilities, unsure in rows]
+
+    def score(self, prepared: Prepared, table: pa.Table) -> Scores:
+        """It builds no answers, since each would hold a probability for every label."""
+        verdicts: list[Verdict] = []
+        for examples in encoded_chunks(self, table):
+            states = self.states(prepared, examples)
+            highest, best = self.logits(states).softmax(dim=-1).max(dim=-1)
+            verdicts += map(Verdict, (self.labels[n] for n in best.tolist()), highest.tolist(), self.unsure(states))
+        return score_labels(table["label"].to_pylist(), verdicts, self.labels)
+
+
+class ClassifierLearner(EncoderLearner):
+    load = staticmethod(Classifier.load)
+
+    def cross_validate(self, data: TrainingSet) -> Folds:
+        return fit_folds(data)
+
+    def fit(self, prompt: Prompt, sample: Sample) -> Classifier:
+        readout, data = self.extract(prompt, sample)
+        head = fit_discriminant(data).scaled(default_logit_scale(len(self.labels)))
+        return replace(readout, head=head.to(self.encoder.device))
+
+    def calibrate(self, prompt: Prompt, sample: Sample, validation: Sequence[Text]) -> Classifier:
+        readout, data = self.extract(prompt, sample)
+        head, held_out = fit_discriminant(data), self.validation_features(readout, prompt, validation)
+        if len(held_out):
+            scale = fit_logit_scale(head(held_out), readout.targets(validation))
+        else:
+            scale = self._cross_validated_scale(sample)
+        off_topic = self.off_topic(data, data.targets[:, None].tolist(), held_out)
+        return replace(readout, head=head.scaled(scale).to(self.encoder.device), off_topic=off_topic)
+
+    def suspects(self, prompt: Prompt, sample: Sample) -> Iterator[Suspect]:
+        _, data = self.extract(prompt, sample)
+        folds = fit_folds(data)
+        probabilities = folds.held_out_logits(data.features, data.groups).softmax(dim=1)
+        highest, best = probabilities.max(dim=1)
+        margins = highest - probabilities.gather(1, data.targets[:, None])[:, 0]
+        for place in ((margins > 0) & folds.held_out(data.groups)).nonzero().flatten().tolist():
+            yield Suspect(place, self.labels[best[place]], float(margins[place]))
+
+    def _cross_validated_scale(self, sample: Sample) -> float:
+        """It uses the bare model: under the prompt, which was trained on every fold, cross-validation is optimistic."""
+        _, data = self.extract(no_prompt(self.encoder), sample)
+        folds = fit_folds(data)
+        used = folds.held_out(data.groups).nonzero().flatten()[:CALIBRATION_EXAMPLES]
+        if not len(used):
+            return default_logit_scale(len(self.labels))
+        return fit_logit_scale(folds.scores(data.features[used], data.groups[used]), data.targets[used])

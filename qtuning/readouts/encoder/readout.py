@@ -1,0 +1,112 @@
+"""What the readouts on an encoder share: a linear head on the pooled hidden states of the last layers."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from qtuning.heads.linear import LinearHead
+from qtuning.heads.off_topic import OffTopic
+from qtuning.models.backbone import Prepared
+from qtuning.models.device import in_parts
+from qtuning.models.encoder import Encoder, Text
+from qtuning.models.tokens.tokenizer import CuttingTokenizer, first_start, load_tokenizer, second_start
+from qtuning.prompts.prompt import Prompt
+from qtuning.readouts.protocols import Readout
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EncoderReadout(Readout):
+    encoder: Encoder
+    tokenizer: CuttingTokenizer
+    labels: tuple[str, ...]
+    max_tokens: int
+    text_prefix: str
+    layer_weights: Tensor
+    """[layers, 1]: a factor for each of the last layers."""
+    head: LinearHead
+    off_topic: OffTopic | None = None
+
+    @classmethod
+    def load(cls, encoder: Encoder, values: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
+        tensors = {name: tensor.to(encoder.device) for name, tensor in tensors.items()}
+        values = {"text_prefix": "", **values, "labels": tuple(values["labels"])}
+        return cls(
+            encoder=encoder,
+            tokenizer=load_tokenizer(encoder.pin, values["max_tokens"], values["text_prefix"]),
+            layer_weights=tensors["layer_weights"],
+            head=LinearHead(tensors["weight"], tensors["bias"]),
+            off_topic=OffTopic.from_tensors(tensors),
+            **values,
+        )
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        values: dict[str, Any] = {"labels": self.labels, "max_tokens": self.max_tokens}
+        if self.text_prefix:
+            values["text_prefix"] = self.text_prefix
+        tensors = {"weight": self.head.weight, "bias": self.head.bias, "layer_weights": self.layer_weights}
+        return values, tensors | (self.off_topic.tensors() if self.off_topic else {})
+
+    @abstractmethod
+    def label_indices(self, table: pa.Table) -> list[Any]:
+        """Each row's label or labels, as indices into `labels`."""
+
+    @abstractmethod
+    def targets(self, examples: Sequence[Text]) -> Tensor:
+        """Their labels as a head is fitted to them, on the CPU."""
+
+    @abstractmethod
+    def criterion(self, logits: Tensor, examples: Sequence[Text]) -> Tensor:
+        """The negative log-likelihood of their labels, summed."""
+
+    def encode(self, table: pa.Table) -> list[Text]:
+        paired = "text_pair" in table.column_names
+        return [
+            Text(one.ids, one.type_ids, label, second_start(one) if paired else 0, first_start(one))
+            for one, label in zip(self.tokenizer.encode(table), self.label_indices(table), strict=True)
+        ]
+
+    def tokens(self, example: Text) -> int:
+        return len(example.ids)
+
+    def features(self, states: Tensor) -> Tensor:
+        """[texts, width] from pooled `states`. A task on single texts skips the half that a batch with pairs adds."""
+        layers = len(self.layer_weights)
+        return (states[:, -layers:, : self.head.weight.shape[1] // layers] * self.layer_weights).flatten(1)
+
+    def logits(self, states: Tensor) -> Tensor:
+        """In float32, under autocast too."""
+        with torch.autocast(states.device.type, enabled=False):
+            return self.head(self.features(states))
+
+    def unsure(self, states: Tensor) -> Sequence[bool | None]:
+        return self.off_topic.unsure(self.features(states)) if self.off_topic else [None] * len(states)
+
+    def forward(self, prompt: Prompt, examples: Sequence[Text]) -> Tensor:
+        """Pooled states [texts, layers, width] from one pass, differentiable in the prompt."""
+        return self.encoder.pooled([prompt] * len(examples), examples)
+
+    @torch.no_grad()
+    def states(self, prepared: Prepared, texts: Sequence[Text]) -> Tensor:
+        """Pooled states [texts, layers read, width] of any number of texts, in their order."""
+
+        def run(batch: Sequence[int]) -> Tensor:
+            return self.encoder.pooled([prepared] * len(batch), [texts[index] for index in batch])
+
+        states = None
+        for batch, pooled in in_parts(run, self.encoder.batches([prepared] * len(texts), texts)):
+            found = pooled[:, -len(self.layer_weights) :]
+            states = found.new_empty(len(texts), *found.shape[1:]) if states is None else states
+            states[[*batch]] = found
+        assert states is not None
+        return states
+
+    def embed(self, prepared: Prepared, examples: Sequence[Text]) -> Tensor:
+        return self.features(self.states(prepared, examples))
+
+    def loss(self, prompt: Prompt, examples: Sequence[Text]) -> Tensor:
+        return self.criterion(self.logits(self.forward(prompt, examples)), examples)

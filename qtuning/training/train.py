@@ -1,0 +1,120 @@
+"""Learns one task: from the stream's memory and the task's rows to a snapshot and the next memory."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import torch
+
+from qtuning.models.backbone import Backbone, no_prompt
+from qtuning.models.compatibility import resolve_settings
+from qtuning.models.device import device_faults
+from qtuning.prompts.snapshot import Snapshot
+from qtuning.readouts.protocols import Example
+from qtuning.readouts.registry import new_learner
+from qtuning.records import TaskKind, TrainingReport
+from qtuning.settings.method import MethodSettings
+from qtuning.tasks.labels import only_among
+from qtuning.tasks.twins import without_twins
+from qtuning.training.diagnostics import COLLAPSED, Meter, final_loss, has_collapsed
+from qtuning.training.hyperparameters import hyperparameters_for, updates_for
+from qtuning.training.initialisation import seeded
+from qtuning.training.loop import Progress, optimise
+from qtuning.training.queue_use import Run, use_queue
+from qtuning.training.sampler import Sampler
+from qtuning.training.task import Task, distinct
+
+METHOD = 3
+"""Each step records this number. Raise it when the same rows and settings would train other tensors than before."""
+MAX_VALIDATION = 512
+RESUMED_SHARE = 0.5
+"""The least share of its updates that an append takes when it goes on from the task's own prompt."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    snapshot: bytes
+    memory: bytes
+    queue_rows: int
+    report: TrainingReport
+
+
+def train(
+    backbone: Backbone, memory: bytes | None, task: Task, settings: MethodSettings, *, progress: Progress | None = None
+) -> Trained:
+    """`memory` comes from `make_room`, which is De-Q. The same inputs give the same bytes on one machine."""
+    with device_faults(backbone.device), seeded(settings.seed, backbone.device):
+        meter, run = Meter(backbone.device), _prepare(backbone, task, settings)
+
+        # A new prompt, which starts from an older one or is read behind the prefix and the weighted queue.
+        queue = use_queue(memory, run)
+
+        # Train it on the task's loss, and the prefix also on memory retention.
+        validation = _validation_examples(run)
+        updates = optimise(
+            queue.composer,
+            run.learner,
+            run.sampler,
+            hyperparameters_for(backbone, run.settings),
+            updates=updates_for(backbone, run.settings, run.sampler.epoch_size, _share_of_updates(task, queue.lineage)),
+            batch_size=settings.train.batch_size,
+            retention=queue.retention,
+            validation=validation,
+            progress=progress,
+        )
+
+        # Fit and calibrate the readout. With the prompt it makes the snapshot, which is all that answers.
+        prompt = queue.composer.frozen()
+        readout = run.learner.calibrate(prompt, run.sampler.sample, validation)
+        loss, collapsed = final_loss(run, readout, prompt), has_collapsed(run, readout, prompt)
+        (values, tensors), paired = readout.state(), "text_pair" in task.train.column_names
+        snapshot = Snapshot(task.kind, paired, backbone.pin.commit, run.settings.attention, values, prompt, tensors)
+
+        # The prompt joins the queue.
+        after = queue.next_memory()
+        trained = [*queue.composer.parameters(), *(tensors[name] for name in ("weight", "bias") if name in tensors)]
+        report = TrainingReport(
+            steps=updates,
+            loss=loss,
+            trained_parameters=sum(tensor.numel() for tensor in trained),
+            influences=after.influences,
+            started_from=next(iter(queue.lineage), None),
+            lineage=queue.lineage,
+            tried=queue.tried,
+            collapsed=collapsed,
+            warnings=(*run.learner.warnings, COLLAPSED) if collapsed else run.learner.warnings,
+            **meter.read(),
+        )
+        return Trained(snapshot.to_bytes(), after.stored, after.queue_tokens, report)
+
+
+def untuned_score(
+    backbone: Backbone, kind: TaskKind, train: pa.Table, test: pa.Table, settings: MethodSettings
+) -> float:
+    """The score on `test` with no prompt. On an encoder, a head is fitted to `train` on the bare model's features."""
+    with device_faults(backbone.device), seeded(settings.seed, backbone.device):
+        run, bare = _prepare(backbone, Task("", kind, train), settings), no_prompt(backbone)
+        return run.learner.fit(bare, run.sampler.sample).score(backbone.prepare(bare), test).score
+
+
+def _prepare(backbone: Backbone, task: Task, settings: MethodSettings) -> Run:
+    settings, rows = resolve_settings(backbone.pin, settings), distinct(task.train, task.weights)
+    learner = new_learner(backbone, task.kind, rows.table, settings)
+    return Run(backbone, task, settings, learner, Sampler(rows, learner.encode))
+
+
+def _validation_examples(run: Run) -> list[Example]:
+    """A sample of the distinct rows that have no twin in training, and no label that training lacks."""
+    if run.task.validation is None or not len(run.task.validation):
+        return []
+    table = distinct(without_twins(run.task.validation, run.task.train)).table
+    if run.learner.labels:
+        table = table.filter(pa.array(only_among(table, run.learner.labels), pa.bool_()))
+    return run.learner.encode(table.take(torch.randperm(len(table))[:MAX_VALIDATION].numpy())) if len(table) else []
+
+
+def _share_of_updates(task: Task, lineage: tuple[str, ...]) -> float:
+    """A few more rows of known labels need a shorter run, if it goes on from the task's own prompt."""
+    edit = task.edit
+    if edit is None or lineage[:1] != (task.name,) or edit.changes.new_labels or not edit.changes.added:
+        return 1.0
+    return min(1.0, max(RESUMED_SHARE, edit.changes.added / len(task.train)))

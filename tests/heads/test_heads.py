@@ -1,0 +1,133 @@
+"""The heads, on features whose truth is known: Gaussian clouds in more dimensions than there are rows."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+
+from qtuning.heads.calibration import fit_logit_scale
+from qtuning.heads.discriminant import fit_discriminant, fit_folds
+from qtuning.heads.linear import TrainingSet
+from qtuning.heads.off_topic import fit_off_topic
+from qtuning.heads.ridge import PENALTY, fit_ridge
+from qtuning.metrics.scores import calibration_error
+
+WIDTH = 300
+
+
+def training_set(features, targets, groups=None, weights=None):
+    groups = torch.arange(len(features)) if groups is None else groups
+    weights = torch.ones(len(features)) if weights is None else weights
+    return TrainingSet(features, targets, weights, groups, features[:0])
+
+
+def out_of_fold(data):
+    return fit_folds(data).scores(data.features, data.groups)
+
+
+def off_topic(data, validation, layers=1, keep=0.95):
+    return fit_off_topic(
+        data.features, data.targets[:, None].tolist(), data.groups, validation, layers=layers, keep=keep
+    )
+
+
+def clouds(labels, seed, apart=0.3):
+    """Draws rows by the number of each label's."""
+    torch.manual_seed(seed)
+    centres = 1 + apart * torch.randn(labels, WIDTH)
+    spread = torch.linspace(2, 0.2, WIDTH)
+
+    def draw(sizes):
+        truth = torch.arange(labels).repeat_interleave(torch.tensor(sizes))[torch.randperm(sum(sizes))]
+        return training_set((centres[truth] + spread * torch.randn(len(truth), WIDTH)) / 22, truth)
+
+    return draw
+
+
+def recall(train, test):
+    right = fit_discriminant(train)(test.features).argmax(dim=1) == test.targets
+    return right.float().mean().item()
+
+
+@pytest.mark.parametrize("sizes", [(300, 3), (1000, 10, 10), (200, 200, 4), (50, 1, 1), (200, *[4] * 19)])
+def test_more_rows_of_one_label_do_not_ruin_another(sizes):
+    gains = []
+    for seed in range(4):
+        draw = clouds(len(sizes), seed)
+        test = draw([100] * len(sizes))
+        gains.append(recall(draw(sizes), test) - recall(draw([min(sizes)] * len(sizes)), test))
+    assert np.mean(gains) > -0.03
+
+
+def test_a_fold_cannot_score_a_row_by_its_own_label():
+    rows = clouds(4, 0, apart=0.0)([40] * 4)
+    assert recall(rows, rows) > 0.8 and (out_of_fold(rows).argmax(dim=1) == rows.targets).float().mean() < 0.35
+
+
+def test_a_fold_holds_out_a_whole_group_unless_a_label_has_no_other():
+    rows = clouds(4, 0, apart=0.0)([20, 20, 20, 1])
+    copies = training_set(rows.features.repeat(3, 1), rows.targets.repeat(3), rows.groups.repeat(3))
+    assert (out_of_fold(copies).argmax(dim=1) == copies.targets).float().mean() < 0.45
+    assert torch.equal(fit_folds(copies).held_out(copies.groups), copies.targets != 3)
+
+
+def test_small_weights_mute_wrong_labels_and_do_not_tilt_the_priors():
+    draw = clouds(3, 0)
+    rows, test, wrong = draw([40] * 3), draw([200] * 3), torch.arange(120) % 2 == 0
+    targets = torch.where(wrong, (rows.targets + 1) % 3, rows.targets)
+    muted = training_set(rows.features, targets, weights=torch.where(wrong, 0.01, 2.0))
+    assert recall(training_set(rows.features, targets), test) < 0.6 < 0.85 < recall(muted, test)
+    light = training_set(rows.features, rows.targets, weights=torch.where(rows.targets == 0, 0.02, 1.5))
+    assert recall(light, test) == pytest.approx(recall(rows, test), abs=0.03)
+
+
+@pytest.mark.parametrize("apart", [0.0, 0.15, 0.25])
+def test_probabilities_from_the_folds_hold_on_new_rows(apart):
+    draw = clouds(4, 0, apart)
+    train, test = draw([50] * 4), draw([500] * 4)
+    scale = fit_logit_scale(out_of_fold(train), train.targets)
+    shares, best = (scale * fit_discriminant(train)(test.features)).softmax(dim=1).max(dim=1)
+    assert calibration_error(shares.numpy(), (best == test.targets).numpy()) < 0.08
+
+
+@pytest.mark.parametrize("keep", [0.8, 0.95, 1])
+@pytest.mark.parametrize("validation", [0, 100])
+def test_the_threshold_keeps_its_share_of_new_rows_and_flags_other_topics(keep, validation):
+    other, draw = clouds(1, 1, apart=2.0)([200]), clouds(3, 0)
+    train, unseen, test = draw([100] * 3), draw([validation] * 3), draw([1000] * 3)
+    detector = off_topic(train, unseen.features, keep=keep)
+    assert 1 - np.mean(detector.unsure(test.features)) == pytest.approx(keep, abs=0.05)
+    assert np.mean(detector.unsure(other.features)) == pytest.approx(float(keep < 1), abs=0.02)
+
+
+def test_another_topic_is_flagged_though_its_last_layer_lies_on_a_label():
+    torch.manual_seed(0)
+    topic, other, *labels = torch.eye(64)[:5]
+    truth = torch.arange(90) % 3
+    centres = torch.stack(labels)[truth]
+    rows = torch.cat([topic.expand(90, -1), centres], dim=1) + 0.06 * torch.randn(90, 128)
+    detector = off_topic(training_set(rows, truth), rows[:0], layers=2)
+    assert all(detector.unsure(torch.cat([(0.6 * topic + 0.8 * other).expand(90, -1), centres], dim=1)))
+
+
+def test_a_twin_under_another_label_does_not_raise_the_threshold_for_unsure():
+    draw = clouds(3, 0)
+    train, test = draw([15] * 3), draw([300] * 3)
+    twins = training_set(
+        train.features.repeat(2, 1), torch.cat([train.targets, 2 - train.targets]), train.groups.repeat(2)
+    )
+    assert np.mean(off_topic(twins, train.features[:0]).unsure(test.features)) < 0.15
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_an_example_with_several_labels_is_scored_by_a_ridge_regression_on_the_other_groups(copies):
+    torch.manual_seed(0)
+    features, targets, weights = torch.randn(14, 20), (torch.rand(14, 3) < 0.4).float(), torch.rand(14) + 0.5
+    groups = torch.arange(14).repeat(copies)
+    found = fit_ridge(training_set(features[groups], targets[groups], groups, weights[groups] / copies))
+    table, rates = torch.nn.functional.pad(features - features.mean(dim=0), (0, 1), value=1), targets.mean(dim=0)
+    ridge = Ridge(PENALTY, fit_intercept=False).fit(table[1:], targets[1:] - rates, weights[1:])
+    expected = found.slopes * (torch.tensor(ridge.predict(table[:1])).float() + rates) + found.shift
+    torch.testing.assert_close(found.held_out_logits(features[:1], groups[:1]), expected, atol=2e-3, rtol=0)
+    outside = found.held_out_logits(features, torch.full((14,), -1))
+    torch.testing.assert_close(found.head()(features), outside, atol=2e-3, rtol=0)
