@@ -14,7 +14,7 @@ from qtuning.flows.redaction import restoring
 from qtuning.flows.reporter import listed
 from qtuning.flows.stage import as_task
 from qtuning.operations.ingest.job import Job
-from qtuning.operations.ingest.stages import rescore
+from qtuning.operations.scoring import rescore
 from qtuning.store.schema import Learned
 from qtuning.workspace.workspace import Workspace, scratch_workspace
 
@@ -77,7 +77,7 @@ def _score(store: str, revision: int, tasks: list[str]) -> dict[str, float]:
     """Its arguments are plain values, and all else comes from the store, so it can run on any machine."""
     workspace = workspace_for(store)
     at = workspace.store.revision(revision)
-    return {name: rescore(workspace, at, at.tasks[name].snapshot, at.tasks[name].test).score for name in tasks}
+    return rescore(workspace, at, [at.tasks[name] for name in tasks])
 
 
 _score_task = as_task(_score, "recheck", _run_name)

@@ -13,6 +13,14 @@ class DataError(InputError):
     """Task data cannot be read, or cannot be learned from."""
 
 
+class NoLabelsError(DataError):
+    """A file to append has no row that anyone has answered."""
+
+
+class VersionError(DataError):
+    """Sound rows would do a task harm as its next version. The message has the commands to go on with."""
+
+
 class SettingError(InputError):
     """A setting is unknown, out of range or out of its scope."""
 
@@ -31,6 +39,10 @@ class ErasedError(NotFoundError, DataError):
 
 class TrainingError(QTuningError):
     """Training ran and gave nothing fit to publish."""
+
+
+class GateError(TrainingError):
+    """The quality gate objects to a trained version."""
 
 
 class MachineError(QTuningError):

@@ -48,6 +48,8 @@ class Scores(Record):
     metric: str
     """What `score` measures."""
     rows: int
+    left_out: int = 0
+    """Test rows that do not count, because a training row is their twin."""
     metrics: dict[str, float]
     labels: tuple[str, ...] = ()
     confusion: tuple[tuple[int, ...], ...] = ()
@@ -70,7 +72,7 @@ class Relabel(Record):
 
 
 class RowChanges(Record):
-    """What an append or a relabel does to a task's rows."""
+    """What an arrival does to a task's rows."""
 
     added: int = 0
     corrected: int = 0
@@ -91,7 +93,7 @@ class RowChanges(Record):
 
 
 class Edit(Record):
-    """How a version came of an earlier one, by an append, a relabel or an erasure."""
+    """How a version was made from an earlier one: by a whole file, an append, a relabel or an erasure."""
 
     base: int | None
     """The arrival of the version that it was merged onto. None where there was none."""
@@ -100,13 +102,28 @@ class Edit(Record):
     settings: dict[str, JsonValue]
     """The version's own, the inherited ones included."""
     erasure: bool = False
+    whole: bool = False
+    """Whether the arrival was a whole file."""
+    replace: bool = False
+    """Whether that file became the task as it was, without the earlier appends and relabels."""
 
     def describe(self) -> str:
         action = "erased rows from" if self.erasure else "appended to"
+        if self.whole:
+            action = "replaced" if self.replace else "merged a whole file into"
         if self.relabel:
             old, new = self.relabel.old, self.relabel.new
             action = f"dropped {old!r} from" if new is None else f"relabelled {old!r} as {new!r} in"
         return f"{action} {f'arrival {self.base}' if self.base else 'no version'} ({self.changes.describe()})"
+
+
+class Forced(Record):
+    """Someone's decision, by `retry --force`, to publish a version over the quality gate."""
+
+    by: str
+    reason: str | None = None
+    objection: str | None = None
+    """What the gate held against the version, without any label or row. None until the version has been trained."""
 
 
 class Eviction(Record):

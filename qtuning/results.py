@@ -3,7 +3,18 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from qtuning.records import Edit, Eviction, ModelPin, Record, RowChanges, Scores, TaskKind, TrainingReport, Truth
+from qtuning.records import (
+    Edit,
+    Eviction,
+    Forced,
+    ModelPin,
+    Record,
+    RowChanges,
+    Scores,
+    TaskKind,
+    TrainingReport,
+    Truth,
+)
 
 
 class QueueStatus(Record):
@@ -38,7 +49,9 @@ class Added(Record):
     rows: dict[str, int]
     """Of the whole version, as it will be if all that waits is learned."""
     changes: RowChanges | None = None
-    """Of an append or a relabel."""
+    """Against the version that it builds on. None for a task's first whole file."""
+    erased: int = 0
+    """Rows that were left out because they had been erased."""
     unlabelled: int = 0
     """Rows that an append skipped, because they have no label or target."""
     warnings: tuple[str, ...] = ()
@@ -57,11 +70,14 @@ class Outcome(Record):
     arrival: int
     revision: int
     kind: Literal["learn", "hold", "skip"]
-    """`skip` is an append or a relabel that changed no row."""
+    """`skip` is an arrival that changed no row."""
     reason: str | None = None
     scores: dict[str, LoggedScore]
     macro_f1: float | None = None
     """Of this task, where its labels are so uneven that its score could hide a rare one."""
+    left_out: int = 0
+    """Test rows of this task that do not count in its score, because a training row is their twin."""
+    forced: Forced | None = None
     eviction: Eviction | None = None
     warnings: tuple[str, ...] = ()
 
@@ -146,6 +162,7 @@ class Provenance(Breakdown):
     rows: dict[str, int]
     skipped: int
     edit: Edit | None
+    forced: Forced | None = None
     settings: dict[str, Any]
     model: ModelPin
     versions: dict[str, str]
@@ -194,6 +211,12 @@ class Comparison(Record):
     broken: list[ChangedAnswer] = []
     conclusive: bool = False
     """Whether chance would give so uneven a count of fixed and broken rows less than one time in twenty."""
+
+    @property
+    def is_worse(self) -> bool:
+        """Whether the later version is conclusively worse."""
+        is_lower = self.before is not None and self.after is not None and self.after < self.before
+        return self.conclusive and is_lower and len(self.fixed) <= len(self.broken)
 
 
 class Difference(Record):

@@ -98,19 +98,26 @@ class Stream:
         options: ReadOptions = DEFAULT_OPTIONS,
         settings: Mapping[str, Any] | None = None,
         append: bool = False,
+        replace: bool = False,
         reason: str | None = None,
         confirm: Callable[[Added], bool] | None = None,
     ) -> Added:
         """Checks a task and puts it in the inbox: a path, a URL, a Hub id, or a table in memory.
 
-        It replaces the whole task, unless `append` adds its rows to the task or corrects their labels. `confirm` sees
-        what would change, and nothing does unless it returns True.
+        The rows are the task's whole file: earlier appends and relabels are applied to them again, and they are refused
+        if they would lose a label or many rows. With `append` they join the task or correct its labels. With `replace`
+        the task becomes exactly these rows. `confirm` sees what would change, and nothing does unless it returns True.
         """
         from qtuning.operations.curate import arrival
         from qtuning.operations.curate.submission import Request
 
-        take = arrival.append if append else arrival.add
-        return self._arrived(take(self._workspace, name, source, options, Request(settings or {}, reason, confirm)))
+        if append and replace:
+            raise InputError("--append keeps the task's rows and --replace drops them. Give one of the two.")
+        take, request = (
+            arrival.append if append else arrival.add,
+            Request(settings or {}, reason, confirm, None, replace),
+        )
+        return self._arrived(take(self._workspace, name, source, options, request))
 
     def relabel(
         self,
@@ -158,12 +165,14 @@ class Stream:
         Once edited, `output` goes into `add(append=True)`. `progress` is told how many rows of `input` have been read.
         """
         from qtuning.operations.curate.review import Review
+        from qtuning.operations.curate.review_file import require_spent
         from qtuning.tasks.outputs import require_writable
 
         if limit is not None and limit < 1:
             raise InputError(f"The limit cannot be {limit}. Give 1 or more.")
         if output is not None:
             require_writable(Path(output).expanduser())
+            require_spent(self._workspace, task, Path(output).expanduser(), input)
         review = Review(self._workspace, self._workspace.at(at), task, on_warning)
         found = review.listed(input, options, limit, progress)
         if output is not None:
@@ -350,8 +359,11 @@ class Stream:
             return planned
         return rebuild.run(reason, partial(launch_ingest, progress=progress, on_outcome=on_outcome))
 
-    def retry(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
-        return self._change(partial(plan_retry, task=task), confirm, reason)
+    def retry(
+        self, task: str, *, force: bool = False, reason: str | None = None, confirm: Confirm | None = None
+    ) -> Change:
+        """Puts the task's held arrivals back in line. With `force`, `ingest` publishes them over the quality gate."""
+        return self._change(partial(plan_retry, task=task, force=force, reason=reason), confirm, reason)
 
     def discard(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
         return self._change(partial(plan_discard, self._workspace, task=task), confirm, reason)

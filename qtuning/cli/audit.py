@@ -228,6 +228,10 @@ def _provenance(step: Provenance) -> Iterator[tuple[str, str]]:
     yield "size", f"{run.trained_parameters:,} numbers trained, {step.stored_bytes:,} bytes stored"
     measures = ", ".join(f"{name} {value:.3f}" for name, value in step.scores.metrics.items())
     yield "scores", f"{measures}; {figure(step.untuned_score)} with no prompt"
+    if step.scores.left_out:
+        yield "left out", f"{step.scores.left_out:,} test rows that are also in training"
+    if forced := step.forced:
+        yield "forced", f"by {forced.by} ({forced.reason or 'no reason given'}), over the gate: {forced.objection}"
     if step.scores.unsure_share is not None:
         yield "unsure", f"{step.scores.unsure_share:.1%} of the test rows; {figure(step.scores.sure_score)} on the rest"
     yield from (("warning", warning) for warning in (*run.warnings, unpredicted_warning(step.scores)) if warning)

@@ -27,14 +27,17 @@ def add(
     name: Task,
     source: Source,
     append: Annotated[bool, typer.Option("--append", help="Add rows to the task, or correct their labels.")] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Make the task exactly these rows, even with fewer rows or labels.")
+    ] = False,
     settings: Set = None,
     yes: Yes = False,
     dry_run: DryRun = False,
     reason: Reason = None,
     as_json: Json = False,
 ) -> None:
-    """Check a task and put it in the inbox. It replaces the whole task, unless you pass --append."""
-    arrive = partial(open_stream(context).add, name, source, options=options, append=append)
+    """Check a task and put it in the inbox. A new whole file keeps the task's appends and relabels."""
+    arrive = partial(open_stream(context).add, name, source, options=options, append=append, replace=replace)
     _arrive(arrive, settings, dry_run, reason, as_json)
 
 
@@ -109,15 +112,22 @@ def _arrive(
     end_if_json(as_json, added)
     if not (added.queued or (dry_run and planned)):
         same = "this changes no row since" if added.changes and not planned else "the same came as"
-        say(f"Nothing to do for {added.task}: {same} arrival {added.arrival}.")
+        erased = f" Erased rows left out: {added.erased:,}." if added.erased else ""
+        say(f"Nothing to do for {added.task}: {same} arrival {added.arrival}.{erased}")
         return
     counts = ", ".join(f"{count:,} {split}" for split, count in added.rows.items() if count)
     heading = (
         f"{added.task} waits in the inbox as arrival {added.arrival}" if added.queued else f"Dry run for {added.task}"
     )
-    if (changes := added.changes) is None:
-        say(f"{heading}: {counts} rows.")
-        return
-    say(f"{heading}, and will have {counts} rows.")
-    say(f"  rows added: {changes.added:,}, corrected: {changes.corrected:,}, dropped: {changes.dropped:,}")
-    say(f"  new labels: {', '.join(changes.new_labels[:20]) or 'none'}{', ...' * bool(changes.new_labels[20:])}")
+    say(f"{heading}: {counts} rows{_changes(added)}.")
+
+
+def _changes(added: Added) -> str:
+    found = []
+    if changes := added.changes:
+        found.append(f"rows added: {changes.added:,}, corrected: {changes.corrected:,}, dropped: {changes.dropped:,}")
+        more = ", ..." if changes.new_labels[20:] else ""
+        found.append(f"new labels: {', '.join(changes.new_labels[:20]) or 'none'}{more}")
+    if added.erased:
+        found.append(f"erased rows left out: {added.erased:,}")
+    return f" ({'; '.join(found)})" if found else ""

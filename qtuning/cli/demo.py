@@ -6,6 +6,7 @@ import json
 import shlex
 from collections.abc import Callable
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -32,17 +33,18 @@ def demo(
         bool, typer.Option("--transfer", help="Instead, show what extraction tasks gain from each other on Flan-T5.")
     ] = False,
 ) -> None:
-    """Learn six sample tasks through a queue of three, correct one, then evaluate, roll back and verify."""
+    """Learn six sample tasks through a queue of three, correct one, hold a bad file, roll back and verify."""
     if folder is None:
         names = (Path("demo" if number == 1 else f"demo-{number}") for number in count(1))
         folder = next(name for name in names if not name.exists())
 
-    def run(*arguments: str, shown: str | None = None) -> None:
+    def run(*arguments: str, shown: str | None = None, status: int = 0) -> None:
         if shown != "":
             say()
             say(f"$ qtuning {shown or shlex.join(arguments)}")
-        if code := context.find_root().command.main(["-C", str(folder), *arguments], standalone_mode=False):
-            raise typer.Exit(code)
+        code = context.find_root().command.main(["-C", str(folder), *arguments], standalone_mode=False) or 0
+        if code != status:
+            raise typer.Exit(code or 1)
 
     (_transfer_story if transfer else _main_story)(run, folder)
     say()
@@ -64,32 +66,45 @@ def _transfer_story(run: Callable[..., None], folder: Path) -> None:
 def _main_story(run: Callable[..., None], folder: Path) -> None:
     samples = files("qtuning") / "samples"
     run("init", str(folder), "--model", QUICK_MODEL, "--set", "queue.size=3")
+    truth, test = (_read(samples / MENDED / f"{split}.jsonl") for split in ("train", "test"))
+    mistaken, review, bad = (str(folder / name) for name in (MENDED, "review.csv", "bad.csv"))
+    _write_csv(f"{mistaken}/train.csv", _mislabelled(truth, every=5))
+    _write_csv(f"{mistaken}/test.csv", test)
     for task in TASKS:
-        run("add", task, str(samples / task), shown="add TASK samples/TASK  # six times" if task == TASKS[0] else "")
-    truth = [json.loads(line) for line in (samples / MENDED / "train.jsonl").read_text("utf-8").splitlines()]
-    mistakes, review = str(folder / "mistakes.csv"), str(folder / "review.csv")
-    _write_csv(mistakes, _mislabelled(truth))
-    run("add", MENDED, mistakes, "--append", "--reason", "wrong labels, on purpose")
+        shown = f"add TASK samples/TASK  # six times, with some wrong labels in {MENDED}" if task == TASKS[0] else ""
+        run("add", task, mistaken if task == MENDED else str(samples / task), shown=shown)
     run("ingest")
 
     run("review", MENDED, "--output", review)
     _write_csv(review, _mended(review, truth))
     run("add", MENDED, review, "--append", "--reason", "the review, with the sample's own labels filled in")
     run("ingest")
-    run("diff", "7", "8")
+    run("diff", "6", "7")
+
+    _write_csv(bad, _mislabelled(truth, every=1)[: len(truth) // 2])
+    run("add", MENDED, bad, "--append", "--reason", "a bad export, on purpose")
+    run("ingest", status=1)
+    run("discard", MENDED, "--yes")
 
     run("evaluate")
     run("predict", TASKS[0], QUESTION)
     run("rollback", "4", "--yes")
-    run("rollback", "8", "--yes", "--reason", "undo the rollback")
+    run("rollback", "9", "--yes", "--reason", "undo the rollback")
     run("verify")
 
 
-def _mislabelled(rows: list[dict[str, str]]) -> list[dict[str, str]]:
-    """Every fifth row of each label, under the next label."""
+def _read(file: Traversable) -> list[dict[str, str]]:
+    return [json.loads(line) for line in file.read_text("utf-8").splitlines()]
+
+
+def _mislabelled(rows: list[dict[str, str]], every: int) -> list[dict[str, str]]:
+    """The rows sorted by label, with one in `every` of each label under the next label."""
     labels = sorted({row["label"] for row in rows})
-    pairs = zip(labels, [*labels[1:], labels[0]], strict=True)
-    return [row | {"label": wrong} for own, wrong in pairs for row in [one for one in rows if one["label"] == own][::5]]
+    return [
+        row | {"label": wrong if place % every == 0 else own}
+        for own, wrong in zip(labels, [*labels[1:], labels[0]], strict=True)
+        for place, row in enumerate(one for one in rows if one["label"] == own)
+    ]
 
 
 def _mended(review: str, truth: list[dict[str, str]]) -> list[dict[str, str]]:

@@ -73,6 +73,10 @@ def announce(outcome: Outcome) -> None:
     line = f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task].score:.3f}"
     if outcome.macro_f1 is not None:
         line += f", macro-F1 {outcome.macro_f1:.3f}"
+    if outcome.left_out:
+        line += f", without {outcome.left_out:,} test rows that are also in training"
+    if outcome.forced:
+        line += f", forced over the gate by {outcome.forced.by}"
     if cut := outcome.eviction:
         line += f" (De-Q: {cut.rows_before} to {cut.rows_after} rows, {cut.variance_kept:.0%} of the variance kept)"
     note(line)

@@ -84,13 +84,14 @@ def erase(
 def retry(
     context: typer.Context,
     task: Task,
+    force: Annotated[bool, typer.Option("--force", help="Publish them even if the quality gate objects.")] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
     reason: Reason = None,
     as_json: Json = False,
 ) -> None:
     """Put a task's held arrivals back in line. It does not ask, since nothing is lost."""
-    _run(partial(open_stream(context).retry, task, reason=reason), True, dry_run, as_json)
+    _run(partial(open_stream(context).retry, task, force=force, reason=reason), True, dry_run, as_json)
 
 
 def discard(

@@ -98,6 +98,9 @@ def evaluate(
     if any(found.int8_score is not None for found in result.tasks.values()):
         header += ("with int8",)
     print_table(header, [_evaluated(name, scores) for name, scores in result.tasks.items()])
+    for name, found in result.tasks.items():
+        if found.left_out:
+            say(f"{name}: {found.left_out:,} more rows were left out, since they are also in training.")
     if source is None:
         say(
             f"average {figure(result.average)}, backward transfer {figure(result.backward_transfer, '+.3f')}, "

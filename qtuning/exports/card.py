@@ -45,11 +45,10 @@ def model_card(manifest: Manifest, step: Provenance, labels: Sequence[str], pair
 
 
 def onnx_card(manifest: Manifest, step: Provenance, labels: Sequence[str], paired: bool, tells_unsure: bool) -> str:
-    answers = "[labels[place] for place in found['probabilities'].argmax(axis=1)]"
-    if KINDS[step.kind].several:
-        answers = "[[labels[place] for place in row.nonzero()[0]] for row in found['chosen']]"
     texts = [("a text", "its second text")] if paired else ["a text", "another text"]
-    code = _ONNX_LINES.format(texts=texts, answers=answers, unsure=", found['unsure']" * tells_unsure)
+    code = _ONNX_LINES.format(
+        texts=texts, answers=KINDS[step.kind].onnx_answers, unsure=", found['unsure']" * tells_unsure
+    )
     usage = [
         "`model.onnx` holds the model, the prompt and the head. Run these lines in this folder, after",
         "    pip install onnxruntime tokenizers numpy",
@@ -77,7 +76,8 @@ def _card(
         *usage,
         *(["## Labels", _block((str(number), label) for number, label in enumerate(labels))] if labels else []),
         "## Scores",
-        f"On the task's {scores.rows} test rows, when it was learned.",
+        f"On the task's {scores.rows} test rows, when it was learned."
+        + (f" Another {scores.left_out} were left out, since they are also in training." if scores.left_out else ""),
         _block(measures),
         *(_block([("warning:", text)]) for text in step.training.warnings),
         "## Lineage",
@@ -91,14 +91,13 @@ def _card(
 
 
 def _lineage(manifest: Manifest, step: Provenance) -> list[tuple[str, str]]:
+    """A card gets published, so it names no person and no path. The revision's hash leads an auditor to those."""
     return [
-        ("model", f"{step.model.id} at {step.model.commit}"),
+        ("model", f"{'a local folder' if step.model.local else step.model.id} at {step.model.commit}"),
         ("revision", f"{manifest.revision}, hash {manifest.revision_hash}"),
         ("step", step.step + (f", after {step.parent}" if step.parent else "")),
-        ("arrival", f"{step.arrival}, added by {step.added_by}"),
-        ("started by", step.started_by + (f", in flow run {step.flow_run}" if step.flow_run else "")),
-        ("origin", step.origin + (f" at {step.origin_revision}" if step.origin_revision else "")),
-        *([("edit", step.edit.describe())] if step.edit else []),
+        ("arrival", str(step.arrival)),
+        *([("edit", step.edit.changes.describe())] if step.edit else []),
         *((split, f"{step.rows[split]} rows, SHA-256 {digest}") for split, digest in step.data.items()),
         ("snapshot", f"SHA-256 {step.snapshot}"),
         *step.versions.items(),

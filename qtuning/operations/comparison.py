@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +15,11 @@ from qtuning.metrics.scores import mean_score, row_score
 from qtuning.results import ChangedAnswer, Comparison
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import KINDS
-from qtuning.tasks.labels import renamed
-from qtuning.tasks.twins import fingerprints
+from qtuning.tasks.labels import truths_of, with_labels_renamed
+from qtuning.tasks.twins import fingerprints, twin_keys, without_twins
 
 SIGNIFICANCE = 0.05
+TEXT_BLOCKS = 40
 
 
 @dataclass(frozen=True)
@@ -43,30 +45,40 @@ class VersionPair:
     def rows(self, *, of_before: bool, of_after: bool) -> pa.Table:
         """Of the test rows of one version, or of both. Validation rows chose an update, so they count as trained on."""
         old, new = self._keys
-        trained = np.concatenate([keys[split] for keys in (old, new) for split in ("train", "validation")])
-        from_new = ~np.isin(new["test"], trained) & (of_after | np.isin(new["test"], old["test"]))
-        from_old = ~np.isin(old["test"], np.concatenate([trained, new["test"]])) & of_before
-        only_old = self.before.rows.test.filter(pa.array(from_old)).to_pylist()
-        truth, schema = self.kind.truth, self.after.rows.test.schema
-        moved = [row | {truth: renamed(row[truth], self._renamed)} for row in only_old]
-        return pa.concat_tables([self.after.rows.test.filter(pa.array(from_new)), pa.Table.from_pylist(moved, schema)])
+        from_new = np.isin(new["test"], old["test"]) | of_after
+        from_old = ~np.isin(old["test"], new["test"]) & of_before
+        only_old = with_labels_renamed(self.before.rows.test.filter(pa.array(from_old)), self._renamed)
+        table = pa.concat_tables([self.after.rows.test.filter(pa.array(from_new)), only_old])
+        sides = (self.before.rows, self.after.rows)
+        return without_twins(table, *(seen for rows in sides for seen in (rows.train, rows.validation)))
 
     def compare(self, table: pa.Table) -> Comparison:
+        """Twins are answered alike, so together they count as one toss in the sign test."""
         sides, size = (self.before.answerer, self.after.answerer), {"rows": len(table), "metric": self.metric}
-        if not len(table) or self.kind.is_plain:
-            before, after = (side.score(table).score if len(table) else None for side in sides)
-            return Comparison.model_validate({**size, "before": before, "after": after})
+        if not len(table):
+            return Comparison.model_validate({**size, "before": None, "after": None})
+        if self.kind.is_plain:
+            return Comparison.model_validate(size | self._compare_texts(table))
         was, now = (side.predicted(table) for side in sides)
-        as_now = [renamed(answer, self._renamed) for answer in was]
-        fixed, broken = list[ChangedAnswer](), list[ChangedAnswer]()
-        for row, old, *answers in zip(table.to_pylist(), was, as_now, now, strict=True):
+        as_now = [self.kind.renamed(answer, self._renamed) for answer in was]
+        fixed, broken, tosses = list[ChangedAnswer](), list[ChangedAnswer](), dict[int, bool]()
+        for key, row, old, *answers in zip(twin_keys(table).tolist(), table.to_pylist(), was, as_now, now, strict=True):
             pair = [row_score(row[self.kind.truth], answer, self.metric) for answer in answers]
             if pair[0] != pair[1]:
                 (fixed if pair[1] > pair[0] else broken).append(ChangedAnswer(**row, before=old, after=answers[1]))
+                tosses[key] = pair[1] > pair[0]
         before, after = (mean_score(table[self.kind.truth].to_pylist(), side, self.metric) for side in (as_now, now))
-        conclusive = sign_test(len(fixed), len(broken)) < SIGNIFICANCE
+        conclusive = _is_conclusive([*tosses.values()])
         found = {"before": before, "after": after, "fixed": fixed, "broken": broken, "conclusive": conclusive}
         return Comparison.model_validate(size | found)
+
+    def _compare_texts(self, table: pa.Table) -> dict[str, Any]:
+        """Plain text has no right or wrong rows, so the sign test is on the scores of blocks of rows."""
+        sides, size = (self.before.answerer, self.after.answerer), math.ceil(len(table) / TEXT_BLOCKS)
+        blocks = [table.slice(start, size) for start in range(0, len(table), size)]
+        scores = [[side.score(block).score for side in sides] for block in blocks]
+        before, after = (side.score(table).score for side in sides)
+        return {"before": before, "after": after, "conclusive": _is_conclusive([b > a for a, b in scores if a != b])}
 
     def _renames(self) -> dict[str, str | None]:
         """A label that is gone was renamed, or merged into another, if most of its rows now have that other.
@@ -78,7 +90,7 @@ class VersionPair:
 
         def labelled(rows: TaskData, keys: dict[str, np.ndarray]) -> Iterator[tuple[int, list[str]]]:
             for split, table in rows.splits.items():
-                truths = (one if self.kind.several else [one] for one in table[self.kind.truth].to_pylist())
+                truths = map(self.kind.labels_in, truths_of(table))
                 yield from zip(keys[split].tolist(), truths, strict=True)
 
         labels, rows = dict(labelled(self.after.rows, self._keys[1])), Counter[str]()
@@ -88,12 +100,16 @@ class VersionPair:
                 rows[label] += 1
                 have[label].update(labels.get(key, ()))
                 gained[label].update({*labels.get(key, ())} - {*had})
-        names: dict[str, str | None] = dict.fromkeys(gone) if self.kind.several else {}
+        names: dict[str, str | None] = dict.fromkeys(gone) if self.kind.keeps_rows_of_dropped_labels else {}
         for old in gone:
             for new, _ in gained[old].most_common(1):
-                if have[old][new] == rows[old] if self.kind.several else 2 * have[old][new] > rows[old]:
+                if self.kind.is_renaming(rows[old], have[old][new]):
                     names[old] = new
         return names
+
+
+def _is_conclusive(improved: list[bool]) -> bool:
+    return sign_test(sum(improved), len(improved) - sum(improved)) < SIGNIFICANCE
 
 
 def sign_test(first: int, second: int) -> float:

@@ -8,6 +8,7 @@ from qtuning.errors import InputError, StoreError
 from qtuning.models.pins import pin_model
 from qtuning.models.presets import new_settings
 from qtuning.operations.commits import Proposal, append
+from qtuning.operations.configuration import as_asked
 from qtuning.settings import Machine, Settings
 from qtuning.settings.keys import changed, split_local
 from qtuning.store.backend import open_backend
@@ -29,7 +30,7 @@ def init(folder: Path, model: str, store: str | None, changes: Mapping[str, Any]
     if workspace.store.log.last(-1) >= 0:
         raise _taken(workspace)
     pin = pin_model(model)
-    state = State(model=pin, settings=new_settings(pin, shared))
+    state = State(model=pin, settings=new_settings(pin, shared), chosen=as_asked(shared))
     return _start(workspace, Proposal("init", state, f"started a stream on {pin.id}"), None)
 
 

@@ -1,31 +1,34 @@
-"""A task's versions: the live one, and the one that an arrival makes of it."""
+"""A task's stored versions, and the arrivals that they were made from."""
 
-from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from qtuning.errors import DamagedStoreError, DataError
-from qtuning.operations.configuration import arrival_settings
-from qtuning.operations.inbox import pending
-from qtuning.records import Edit, Relabel, RowChanges
+from qtuning.records import Edit, Relabel
 from qtuning.store.objects import Objects
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Arrival, Data, Step
+from qtuning.store.schema import Arrival, Data, Learned, Step
 from qtuning.store.store import Store
 from qtuning.tasks.data import TaskData, from_parquet, to_parquet
-from qtuning.tasks.merge import appended, relabelled
 
 _HOW_READ = ("columns", "turned_off", "label_separator", "encoding", "skipped")
 
 
 @dataclass(frozen=True)
 class Version:
+    """A task's rows and its own settings, as they are stored or as some arrivals will make them."""
+
     arrival: int
     rows: TaskData
     settings: dict[str, Any]
-    """Its own. The stream's apply to the rest."""
+    """The task's own settings. The stream's apply to the rest."""
     edit: Edit | None = None
+    learned: Learned | None = None
+    """The stored version that this one is, or builds on."""
+    since: tuple[Arrival, ...] = ()
+    """The arrivals that were applied to `learned` to make this one."""
+    retired: bool = False
+    unchanged: bool = False
+    """Whether the arrival that made it changes nothing, so that there is nothing to train."""
 
 
 def load_rows(objects: Objects, data: Data) -> TaskData:
@@ -42,58 +45,44 @@ def rows_of(revision: Revision, task: str) -> TaskData:
     return load_rows(revision.objects, revision.objects.load(revision.task(task).step, Step).data)
 
 
-def live_version(store: Store, revision: Revision, task: str) -> Version | None:
-    if task not in revision.tasks:
-        return None
-    step = store.objects.load(revision.tasks[task].step, Step)
+def stored_version(store: Store, learned: Learned) -> Version:
+    step = store.objects.load(learned.step, Step)
     own = (step.edit or store.inbox.get(step.arrival)).settings
-    return Version(step.arrival, load_rows(store.objects, step.data), own, step.edit)
+    return Version(step.arrival, load_rows(store.objects, step.data), own, step.edit, learned)
 
 
-def edited(
-    head: Revision, base: Version | None, number: int, edit: TaskData | Relabel, settings: Mapping[str, Any]
-) -> Version:
-    """What arrival `number` makes of `base`, with these rows to append or this relabel, and these settings."""
-    own, relabel = {**(base.settings if base else {}), **settings}, edit if isinstance(edit, Relabel) else None
-    if isinstance(edit, TaskData):
-        rows, changes = appended(base.rows if base else None, edit, arrival_settings(head, number, own).seed)
-    elif base:
-        rows, changes = relabelled(base.rows, edit)
-    else:
-        raise DataError("The task has no live version to relabel. Learn one, and run `qtuning retry`.")
-    return Version(number, rows, own, Edit(base=base and base.arrival, relabel=relabel, changes=changes, settings=own))
+def arrivals_behind(store: Store, revision: Revision, learned: Learned | None) -> list[Arrival]:
+    """The arrivals that a stored version was made from, oldest first, from its first version or its last `--replace`.
+
+    Those that were rolled back, held or skipped are not among them.
+    """
+    found = []
+    while learned:
+        edit = _first_step(store, learned).edit
+        found.append(store.inbox.get(learned.arrival))
+        learned = revision.learned[str(edit.base)] if edit and edit.base and not edit.replace else None
+    return found[::-1]
 
 
-def require_unretired(head: Revision, base: Version | None, task: str) -> None:
-    """For an append, whose few rows would else bring a retired task back as the whole of it."""
-    if base is None and task in head.retired:
-        raise DataError(f"{head.no_task(task)} Or add a whole version, without --append.")
+def last_file(arrivals: list[Arrival]) -> int | None:
+    """The number of the arrival that holds the user's last whole file, if these arrivals have one."""
+    for arrival in reversed(arrivals):
+        if not arrival.is_edit:
+            return arrival.carried.file if arrival.carried else arrival.number
+    return None
 
 
-def version_after(head: Revision, base: Version | None, arrival: Arrival) -> Version:
-    if arrival.is_edit:
-        require_unretired(head, base, arrival.task)
-    if arrival.relabel:
-        return edited(head, base, arrival.number, arrival.relabel, arrival.settings)
-    if arrival.data is None:
-        raise DataError(arrival.error)
-    rows = load_rows(head.objects, arrival.data)
-    if arrival.append:
-        return edited(head, base, arrival.number, rows, arrival.settings)
-    return Version(arrival.number, rows, arrival.settings)
+def relabels_in(arrivals: list[Arrival]) -> list[Relabel]:
+    """The relabels among these arrivals in order, after those that the latest rebuild brought along."""
+    carried = next((arrival.carried.relabel for arrival in reversed(arrivals) if arrival.carried), ())
+    return [*carried, *(arrival.relabel for arrival in arrivals if arrival.relabel)]
 
 
-def changes_nothing(base: Version | None, version: Version) -> bool:
-    if base is None or version.edit is None:
-        return False
-    return version.edit.changes == RowChanges() and version.settings == base.settings
-
-
-def expected_version(store: Store, head: Revision, task: str) -> Version | None:
-    """The one that will be live if all that waits is learned."""
-    version = live_version(store, head, task)
-    for item in pending(store, head):
-        if item.task == task and item.arrival:
-            with suppress(DataError, DamagedStoreError):  # It will be held.
-                version = version_after(head, version, item.arrival)
-    return version
+def _first_step(store: Store, learned: Learned) -> Step:
+    """The version's step from before any erasure, which says what its arrival was applied to."""
+    step = store.objects.load(learned.step, Step)
+    while step.edit and step.edit.erasure:
+        if step.relearns is None:  # Format 2 does not name it.
+            learned = store.revision(learned.revision - 1).learned[str(learned.arrival)]
+        step = store.objects.load(step.relearns or learned.step, Step)
+    return step

@@ -67,6 +67,8 @@ class LiveTask:
             found.append(
                 f"Run again, it scores {self.score:.3f}, and scored {self.step.scores.score:.3f} when learned."
             )
+        if forced := self.step.forced:
+            found.append(f"{forced.by} forced it over the gate. {forced.objection}")
         if self.held:
             found.append(f"An arrival is held. {self.held}")
         for label, own in [self.weakest] if self.weakest else []:

@@ -6,7 +6,7 @@ from functools import cached_property
 from qtuning.errors import NotFoundError
 from qtuning.store.ledger import Ledger
 from qtuning.store.objects import Erased, Objects, Ref
-from qtuning.store.schema import Check, Entry, Latest, Learned, Retired, State, Step, Tag, Waiting
+from qtuning.store.schema import Check, Entry, Exclusion, Latest, Learned, Retired, State, Step, Tag, Waiting
 from qtuning.store.series import Series
 
 
@@ -25,6 +25,7 @@ class Revision:
         self.retrying = Ledger(objects, state.retrying, Waiting)
         self.discarded = Ledger(objects, state.discarded, Waiting)
         self.tags = Ledger(objects, state.tags, Tag)
+        self.excluded = Ledger(objects, state.excluded, Exclusion)
         self.relearned = Ledger(objects, state.relearned, Learned)
         self.tag: str | None = None
         """The name of the tag that this stands for, if it mixes revisions."""

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
-from qtuning.records import Edit, Eviction, ModelPin, Record, Relabel, Scores, TaskKind, TrainingReport
+from qtuning.records import Edit, Eviction, Forced, ModelPin, Record, Relabel, Scores, TaskKind, TrainingReport
 from qtuning.settings.keys import StoredSettings
 from qtuning.store.encoding import FORMAT
 from qtuning.store.ledger import Chunks
@@ -14,6 +14,10 @@ from qtuning.store.objects import Ref
 EntryKind = Literal[
     "init", "learn", "hold", "skip", "config", "tag", "rollback", "forget", "retry", "discard", "retire", "erase"
 ]
+
+
+REBUILT = "rebuilt:"
+"""The start of the fingerprint of an arrival that `rebuild` brought from another stream."""
 
 
 class Sealed(Record):
@@ -79,6 +83,14 @@ class Data(Record):
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
 
+class Carried(Record):
+    """What a rebuilt task brings of its history, so that its next whole file keeps the old stream's edits."""
+
+    file: int | None
+    """The arrival, in this stream, that holds the task's last whole file."""
+    relabel: tuple[Relabel, ...]
+
+
 class Arrival(Numbered):
     task: str
     digest: str
@@ -92,10 +104,25 @@ class Arrival(Numbered):
     """If so, `data` holds only its own rows. They are merged onto the version that is live when it is learned."""
     relabel: Relabel | None = None
     reason: str | None = None
+    replace: bool = False
+    """Whether the task becomes exactly these rows, even if that loses rows, labels or earlier edits."""
+    erased: int = 0
+    """How many of the source's rows were left out because they had been erased."""
+    carried: Carried | None = None
+    reference: bool = False
+    """Whether it is only there to be the `file` of a later arrival's `carried`. It is never learned."""
 
     @property
     def is_edit(self) -> bool:
         return self.append or self.relabel is not None
+
+    @property
+    def is_rebuilt(self) -> bool:
+        return (self.origin.fingerprint or "").startswith(REBUILT)
+
+    @property
+    def is_watched(self) -> bool:
+        return self.origin.fingerprint is not None and not self.is_rebuilt
 
 
 class Training(Record):
@@ -136,6 +163,9 @@ class Step(Record):
     """The earlier tasks that were run again."""
     edit: Edit | None = None
     """With one, `data` is the merged rows."""
+    relearns: Ref | None = None
+    """In a step that an erasure trained, the step whose place it takes."""
+    forced: Forced | None = None
 
 
 class Learned(Record):
@@ -165,6 +195,7 @@ class Waiting(Record):
     task: str
     arrival: int
     reason: str
+    forced: Forced | None = None
 
 
 class Latest(Record):
@@ -188,10 +219,24 @@ class Tag(Record):
         return self.tasks.get(task, self.revision)
 
 
+class Exclusion(Record):
+    """The rows that one erasure took, which no later arrival may bring back."""
+
+    task: str | None
+    """None where the erasure covered every task."""
+    whole_task: bool
+    """Whether it erased all of the task's rows. `add --replace` lifts such an exclusion, and nothing lifts another."""
+    salt: str
+    fingerprints: tuple[str, ...]
+    """A salted 64-bit hash for each row."""
+
+
 class Knowledge(Record):
     """The part of the state that a rollback restores."""
 
     settings: StoredSettings
+    chosen: dict[str, JsonValue] | None = None
+    """The settings that someone asked for, even at their default. None in a stream from before this was kept."""
     tip: Ref | None = None
     """The step that made the queue and the prefix."""
     position: int = 0
@@ -220,5 +265,7 @@ class State(Knowledge):
     """By key. No rollback restores it."""
     relearned: Chunks = ()
     """By the SHA-256 of a tagged step whose rows were erased, the version that tags answer from in its place."""
+    excluded: Chunks = ()
+    """An `Exclusion` for each erasure. No rollback restores it."""
     rebuilt_from: str | None = None
     """The hash of the first entry of the stream that this one was rebuilt from."""

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from qtuning.errors import DataError
+from qtuning.errors import NoLabelsError
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.examples import find_roles
 from qtuning.tasks.guards import unguarded
@@ -37,7 +37,7 @@ def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> 
         first = next((sheet for sheets in splits.values() for sheet in sheets), None)
         if first is None:
             cause = "no row with a label or a target" if unanswered else "no rows"
-            raise DataError(f"{opened.name} has {cause}, so there is nothing to append. Fill some in.")
+            raise NoLabelsError(f"{opened.name} has {cause}, so there is nothing to append. Fill some in.")
         rows = read_splits(replace(opened, splits=splits), find_roles(first, options), options)
     if task:
         refuse_joined_additions(rows, task, options)
@@ -45,8 +45,7 @@ def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> 
         refuse_joined_labels(rows, options)
     if unanswered:
         note = f"Rows without a {KINDS[rows.kind].truth.removesuffix('s')} were skipped: {len(unanswered):,}."
-        advice = " Write [] for a row to which none applies." if KINDS[rows.kind].several else ""
-        rows = replace(rows, notes=(*rows.notes, note + advice))
+        rows = replace(rows, notes=(*rows.notes, note + KINDS[rows.kind].blank_advice))
     return rows, len(unanswered)
 
 

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from qtuning.records import TaskKind
 from qtuning.tasks.labels import labels_of
+from qtuning.tasks.twins import without_twins
 
 SPLITS = ("train", "validation", "test")
 
@@ -41,6 +42,11 @@ class TaskData:
     def labels(self) -> list[str]:
         """The labels of the training rows, sorted."""
         return labels_of(self.train)
+
+    @property
+    def scored(self) -> pa.Table:
+        """The test rows that count in a score, which are those with no twin in training."""
+        return without_twins(self.test, self.train)
 
     @property
     def counts(self) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""A table's labels, whether a row has one or a list of them."""
+"""The labels in a table of rows, for any kind of task."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,20 +11,18 @@ from qtuning.tasks.kinds import kind_of
 
 
 def schema_of(columns: Iterable[str]) -> pa.Schema:
-    return pa.schema((name, pa.list_(pa.string()) if name == "labels" else pa.string()) for name in columns)
+    kind = kind_of(names := list(columns))
+    return pa.schema((name, kind.arrow_type() if name == kind.truth else pa.string()) for name in names)
 
 
 def mentions(table: pa.Table) -> pa.ChunkedArray:
-    """Each label of each row. There are none in a kind of task without labels."""
-    if not (kind := kind_of(table.column_names)).has_labels:
-        return pa.chunked_array([], pa.string())
-    return pc.list_flatten(table[kind.truth]) if kind.several else table[kind.truth]
+    """Every label of every row. A kind of task without labels has none."""
+    return kind_of(table.column_names).mentions(table)[0]
 
 
 def mentioning_rows(table: pa.Table) -> np.ndarray:
-    """The row of each of the `mentions`."""
-    kind = kind_of(table.column_names)
-    return np.asarray(pc.list_parent_indices(table[kind.truth])) if kind.several else np.arange(len(mentions(table)))
+    """The number of the row that each of the `mentions` belongs to."""
+    return kind_of(table.column_names).mentions(table)[1]
 
 
 def labels_of(table: pa.Table) -> list[str]:
@@ -36,11 +34,8 @@ def label_counts(table: pa.Table) -> dict[str, int]:
 
 
 def label_numbers(table: pa.Table) -> np.ndarray:
-    """Equal for rows with the same label, or the same labels."""
-    if not (kind := kind_of(table.column_names)).has_labels:
-        return np.zeros(len(table), dtype=np.int32)
-    column = pc.binary_join(table[kind.truth], "\0") if kind.several else table[kind.truth]
-    return np.asarray(pc.index_in(column, pc.unique(column)))
+    """A number for each row, which is equal for rows with the same labels."""
+    return kind_of(table.column_names).classes(table)
 
 
 def only_among(table: pa.Table, labels: Iterable[str]) -> np.ndarray:
@@ -49,8 +44,19 @@ def only_among(table: pa.Table, labels: Iterable[str]) -> np.ndarray:
     return ~np.isin(np.arange(len(table)), mentioning_rows(table)[others])
 
 
-def renamed(truth: Any, names: Mapping[str, str | None]) -> Any:
-    """A label, or a list of them, under other `names`. None takes a label out of a list."""
-    if isinstance(truth, str):
-        return names.get(truth, truth)
-    return sorted({new for label in truth if (new := names.get(label, label)) is not None})
+def truths_of(table: pa.Table) -> list[Any]:
+    """Each row's label, labels or target. In plain text that is the text itself."""
+    return list(table[kind_of(table.column_names).truth].to_pylist())
+
+
+def with_truths(table: pa.Table, truths: list[Any]) -> pa.Table:
+    """The table with these truths, and without the rows whose truth is None."""
+    name = kind_of(table.column_names).truth
+    column = pa.array(truths, table[name].type)
+    return table.set_column(table.column_names.index(name), name, column).filter(column.is_valid())
+
+
+def with_labels_renamed(table: pa.Table, names: Mapping[str, str | None]) -> pa.Table:
+    """The table with its labels under other names. A name of None drops the label."""
+    kind = kind_of(table.column_names)
+    return with_truths(table, [kind.renamed(truth, names) for truth in truths_of(table)]) if names else table

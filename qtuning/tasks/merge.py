@@ -1,6 +1,7 @@
-"""A task's next version, from its rows and an append or a relabel. No row ever changes its split."""
+"""A task's next version from an append or a relabel. Neither moves a known row to another split."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
@@ -14,12 +15,11 @@ from qtuning.records import Relabel, RowChanges
 from qtuning.tasks import limits
 from qtuning.tasks.data import SPLITS, TaskData
 from qtuning.tasks.kinds import KINDS, Kind
-from qtuning.tasks.labels import labels_of, only_among, renamed
+from qtuning.tasks.labels import labels_of, only_among, truths_of, with_labels_renamed, with_truths
 from qtuning.tasks.reader import with_test_rows
-from qtuning.tasks.report import some_of
 from qtuning.tasks.sheet import spell
 from qtuning.tasks.splits import hold_out
-from qtuning.tasks.twins import fingerprints
+from qtuning.tasks.twins import fingerprints, twin_keys
 
 Given = dict[int, list[tuple[str, dict[str, Any]]]]
 """By fingerprint, the split and the row of each mention of a text."""
@@ -27,7 +27,7 @@ Given = dict[int, list[tuple[str, dict[str, Any]]]]
 
 def appended(base: TaskData | None, more: TaskData, seed: int) -> tuple[TaskData, RowChanges]:
     """A known text gets its new label where it is. A new one goes into training, unless it was given as a test or
-    validation row, or its label is new: such rows are split as a first version's are.
+    validation row, or has a twin there. Rows of a new label are split as a first version's are.
     """
     if base is None:
         first = with_test_rows("With no version to append to, it", more, seed)
@@ -39,8 +39,10 @@ def appended(base: TaskData | None, more: TaskData, seed: int) -> tuple[TaskData
             given.setdefault(key, []).append((split, row))
     tables, corrected, known = _corrected(base, given)
     fresh = _fresh_rows({key: rows for key, rows in given.items() if key not in known}, kind, base.train.schema)
+    fresh = beside_twins(tables, fresh)
     if kind.has_labels:
         settled = pa.array(only_among(fresh["train"], [*base.labels, *labels_of(fresh["test"])]))
+        settled = pc.or_(settled, pa.array(np.isin(twin_keys(fresh["train"]), twin_keys(tables["train"]))))
         if not pc.all(settled, min_count=0).as_py():
             train, test = hold_out(fresh["train"].filter(pc.invert(settled)), seed)
             fresh["train"] = pa.concat_tables([fresh["train"].filter(settled), train])
@@ -54,34 +56,42 @@ def appended(base: TaskData | None, more: TaskData, seed: int) -> tuple[TaskData
     ):
         notes.append(f"Texts that it gives under two labels get the last that changes them: {torn:,}.")
     merged = {split: pa.concat_tables([tables[split], fresh[split]]) for split in SPLITS}
-    version = replace(base, notes=tuple(notes), skipped=more.skipped, **merged)
+    version = replace(base, notes=tuple(notes), skipped=more.skipped, encoding=more.encoding or base.encoding, **merged)
     return _checked(base, version, added=sum(map(len, fresh.values())), corrected=corrected.total())
 
 
 def relabelled(base: TaskData, relabel: Relabel) -> tuple[TaskData, RowChanges]:
     if not KINDS[base.kind].has_labels:
         raise DataError(f"A {base.kind} task has no labels to change. Correct its rows with `qtuning add --append`.")
-    if KINDS[base.kind].several:
-        return _relabelled_in_lists(base, relabel)
-    tables, count = {}, 0
-    for split, table in base.splits.items():
-        hit = pc.equal(table["label"], relabel.old)
-        count += (pc.sum(hit).as_py() or 0) * (relabel.old != relabel.new)
-        column = None if relabel.new is None else pc.if_else(hit, relabel.new, table["label"])
-        tables[split] = table.filter(pc.invert(hit)) if column is None else _with_column(table, "label", column)
-    version = replace(base, notes=(), skipped=0, **tables)
-    return _checked(base, version, **{"dropped" if relabel.new is None else "corrected": count})
+    kind, names = KINDS[base.kind], {relabel.old: relabel.new}
+    changed = Counter[str]()
+    for truth in (truth for table in base.splits.values() for truth in truths_of(table)):
+        if (new := kind.renamed(truth, names)) != truth:
+            changed["dropped" if new is None else "corrected"] += 1
+    tables = {split: with_labels_renamed(table, names) for split, table in base.splits.items()}
+    return _checked(base, replace(base, notes=(), skipped=0, **tables), **changed)
 
 
-def _relabelled_in_lists(base: TaskData, relabel: Relabel) -> tuple[TaskData, RowChanges]:
-    """A dropped label's rows stay, since they still teach the others."""
-    tables, count = {}, 0
-    for split, table in base.splits.items():
-        before = table["labels"].to_pylist()
-        after = [renamed(labels, {relabel.old: relabel.new}) for labels in before]
-        count += sum(old != new for old, new in zip(before, after, strict=True))
-        tables[split] = _with_column(table, "labels", after)
-    return _checked(base, replace(base, notes=(), skipped=0, **tables), corrected=count)
+def beside_twins(known: Mapping[str, pa.Table], fresh: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
+    """The `fresh` rows by split, with each training row whose twins are all held out moved to their split."""
+    moved, trained = dict(fresh), twin_keys(known["train"]) if len(fresh["train"]) else None
+    for split in () if trained is None else ("test", "validation"):
+        held_out = np.concatenate([twin_keys(side[split]) for side in (known, fresh)])
+        moves = np.isin(twin_keys(moved["train"]), np.setdiff1d(held_out, trained))
+        moved[split] = pa.concat_tables([moved[split], moved["train"].filter(pa.array(moves))])
+        moved["train"] = moved["train"].filter(pa.array(~moves))
+    return moved
+
+
+def without_repeats(rows: TaskData, earlier: TaskData) -> TaskData:
+    """The rows that `earlier` does not have with the same text and the same truth."""
+
+    def said(table: pa.Table) -> list[tuple[int, str]]:
+        return list(zip(fingerprints(table).tolist(), map(spell, truths_of(table)), strict=True))
+
+    old = {row for table in earlier.splits.values() for row in said(table)}
+    masks = {split: pa.array([row not in old for row in said(t)], pa.bool_()) for split, t in rows.splits.items()}
+    return replace(rows, **{split: table.filter(masks[split]) for split, table in rows.splits.items()})
 
 
 def require_label(task: str, data: TaskData, label: str) -> None:
@@ -92,21 +102,25 @@ def require_label(task: str, data: TaskData, label: str) -> None:
             raise NotFoundError(f"{task} has no label {label!r}. Did you mean {nearest!r}?")
 
 
-def losses(old: TaskData, new: TaskData) -> list[str]:
-    """What a person who only meant to add rows would miss in a version that replaces `old`."""
-    lost = sorted({*old.labels} - {*new.labels})
-    had, has = (np.concatenate([fingerprints(table) for table in side.splits.values()]) for side in (old, new))
-    gone = int((~np.isin(had, has)).sum())
-    found = [f"{gone:,} of its {len(had):,} rows"] if 2 * gone > len(had) else []
-    return found + ([f"the label{'s' * (len(lost) > 1)} {some_of([*map(repr, lost)])}"] if lost else [])
+def require_learnable(version: TaskData) -> None:
+    labels, kind = version.labels, KINDS[version.kind]
+    if not kind.fewest_labels <= len(labels) <= limits.LABELS:
+        left = ("no label", "only one label", f"more than the limit of {limits.LABELS:,} labels")[min(2, len(labels))]
+        raise DataError(
+            f"That would leave the task with {left} in training. Keep from {kind.fewest_labels} to {limits.LABELS:,}."
+        )
+    if not len(version.scored):
+        raise DataError(
+            "That would leave the task with no test row that it has not trained on. Append a test file first."
+        )
 
 
 def _require_same_shape(base: TaskData, more: TaskData) -> None:
     has, needs = (" and ".join(side.train.column_names) for side in (more, base))
-    if KINDS[more.kind].several and KINDS[base.kind].has_labels and not KINDS[base.kind].several:
+    if more.kind != base.kind and KINDS[more.kind].has_labels and KINDS[base.kind].has_labels:
         raise DataError(
             "Some of the rows to append have several labels, but the task has one a row. To change that, write it "
-            "out with `qtuning rows`, add these rows to the file, and add that without --append."
+            "out with `qtuning rows`, add these rows to the file, and add that with --replace."
         )
     if has != needs:
         raise DataError(
@@ -136,7 +150,7 @@ def _corrected(base: TaskData, given: Given) -> tuple[dict[str, pa.Table], Count
         for split, row in twins if news else ():
             corrected[split] += truths[split][row] != news[-1]
             truths[split][row] = news[-1]
-    tables = {s: _with_column(table, kind.truth, truths[s]) for s, table in base.splits.items()}
+    tables = {s: with_truths(table, truths[s]) for s, table in base.splits.items()}
     return tables, corrected, set(places)
 
 
@@ -150,17 +164,6 @@ def _fresh_rows(given: Given, kind: Kind, schema: pa.Schema) -> dict[str, pa.Tab
     return {split: pa.Table.from_pylist(rows[split], schema) for split in SPLITS}
 
 
-def _with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
-    column = pa.array(values, table[name].type) if isinstance(values, list) else values
-    return table.set_column(table.column_names.index(name), name, column)
-
-
 def _checked(base: TaskData, version: TaskData, **counts: int) -> tuple[TaskData, RowChanges]:
-    labels, kind = version.labels, KINDS[version.kind]
-    fewest = 1 if kind.several else 2
-    if kind.has_labels and not fewest <= len(labels) <= limits.LABELS:
-        left = ("no label", "only one label", f"more than the limit of {limits.LABELS:,} labels")[min(2, len(labels))]
-        raise DataError(f"That would leave the task with {left} in training. Keep from {fewest} to {limits.LABELS:,}.")
-    if not len(version.test):
-        raise DataError("That would leave the task with no test row. Append a test file first.")
-    return version, RowChanges(new_labels=tuple(sorted({*labels} - {*base.labels})), **counts)
+    require_learnable(version)
+    return version, RowChanges(new_labels=tuple(sorted({*version.labels} - {*base.labels})), **counts)

@@ -1,6 +1,8 @@
 """Reads task data from any source. `check`, `add`, `evaluate` and `watch` all come through here."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -19,17 +21,24 @@ from qtuning.tasks.layouts.split_column import by_split_column
 from qtuning.tasks.layouts.table import open_labelled
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions, known_encoding
 from qtuning.tasks.sheet import Sheet, Source, spell
+from qtuning.tasks.spelling import respelled, usual_spellings
 from qtuning.tasks.splits import hold_out
 
 
 def read_task(source: Any, options: ReadOptions = DEFAULT_OPTIONS, *, seed: int = 0) -> TaskData:
     """`source` is a path, an `s3://` URL, a Hub id, a table in memory, or a mapping of splits to such tables."""
+    name, rows = read_unsplit(source, options)
+    return with_test_rows(name, respelled(rows, {}), seed)
+
+
+def read_unsplit(source: Any, options: ReadOptions) -> tuple[str, TaskData]:
+    """The source's name for messages, and its rows in the splits that it gives them."""
     with open_labelled(source, options) as opened:
         parts = by_split_column(opened, options)
         data = read_splits(parts, find_roles(parts.train[0], options), options)
     if advice := joined_labels(data, options):
         data = replace(data, notes=(*data.notes, advice))
-    return with_test_rows(opened.name, data, seed)
+    return opened.name, data
 
 
 def read_splits(opened: Source, roles: Roles, options: ReadOptions) -> TaskData:
@@ -55,14 +64,13 @@ def read_splits(opened: Source, roles: Roles, options: ReadOptions) -> TaskData:
 
 
 def with_test_rows(name: str, data: TaskData, seed: int) -> TaskData:
-    """A first version. Where the user gave no test rows, some training rows become those."""
+    """The rows as a whole version. Without a test row that is new to training, some training rows are held out."""
     if not len(data.train):
         raise DataError(f"{name} has no training rows, and a first version needs them. Add some.")
-    if not KINDS[data.kind].several:
+    if len(data.labels) < KINDS[data.kind].fewest_labels:
         _refuse_one_label(name, data.labels)
-    elif not data.labels:
         raise DataError(f"{name} has no row with a label. Label some.")
-    if len(data.test):
+    if len(data.test) and len(data.scored):
         return data
     train, test = hold_out(data.train, seed)
     if not len(test):
@@ -70,7 +78,7 @@ def with_test_rows(name: str, data: TaskData, seed: int) -> TaskData:
             f"{name} has too few rows to keep any for testing: that takes two different texts"
             f"{' under one label' if data.labels else ''}. Add rows, or give a folder with train and test files."
         )
-    return replace(data, train=train, test=test)
+    return replace(data, train=train, test=pa.concat_tables([data.test, test]))
 
 
 def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[dict[str, Any]]:
@@ -78,14 +86,17 @@ def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[d
 
     A table with one label is refused only after its last row, since the rows may show what went wrong.
     """
-    labels: set[str] = set()
     with open_labelled(source, options) as opened:
-        sheets = opened.train
-        for example in _examples(sheets, find_roles(sheets[0], options), options, Tally()):
-            if "label" in example and len(labels) < 2:
-                labels.add(example["label"])
-            yield example
-    _refuse_one_label(opened.name, tuple(labels))
+        roles, counts = find_roles(opened.train[0], options), Counter[str]()
+        kind = kind_of(roles)
+        with suppress(DataError):  # The second reading raises it, after the rows that come before it.
+            for example in _examples(opened.train, roles, options, Tally()):
+                counts.update(kind.labels_in(example[kind.truth]))
+        names = usual_spellings(counts, {})
+        for example in _examples(opened.train, roles, options, Tally()):
+            yield example | {kind.truth: kind.renamed(example[kind.truth], names)}
+    if len(labels := counts.keys() - names.keys()) < kind.fewest_labels:
+        _refuse_one_label(opened.name, tuple(labels))
 
 
 def read_labelled(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> pa.Table:

@@ -13,7 +13,7 @@ from qtuning.records import Record, TaskKind
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import KINDS
 from qtuning.tasks.labels import label_counts, label_numbers
-from qtuning.tasks.twins import fingerprints, plain_form
+from qtuning.tasks.twins import fingerprints, plain_form, twin_keys
 
 FEW_ROWS = 30
 IMBALANCE = 10
@@ -40,8 +40,14 @@ def check_task(data: TaskData, count_cut: Callable[[pa.Table], int] | None = Non
     tables = {split: table for split, table in data.splits.items() if len(table)}
     splits = {split: SplitReport(rows=len(table), labels=label_counts(table)) for split, table in tables.items()}
     kind = KINDS[data.kind]
-    remarks = (kind.advice(data.train, data.columns.get(kind.truth, kind.truth)), few_rows_warning(len(data.test)))
-    warnings = [*data.notes, *_label_warnings(splits), *_text_warnings(tables, kind.truth), *filter(None, remarks)]
+    may_be_joined = data.label_separator != "" and not any("--label-separator" in note for note in data.notes)
+    remarks = (kind.advice(data.train, data.columns.get(kind.truth, kind.truth)), few_rows_warning(len(data.scored)))
+    warnings = [
+        *data.notes,
+        *_label_warnings(splits, may_be_joined),
+        *_text_warnings(tables, kind.truth),
+        *filter(None, remarks),
+    ]
     if count_cut and (cut := sum(map(count_cut, tables.values()))):
         total = sum(map(len, tables.values()))
         warnings.append(f"The model's length limit will cut {cut:,} of {total:,} texts.")
@@ -57,7 +63,7 @@ def few_rows_warning(rows: int) -> str | None:
     return f"The score rests on very few test rows ({rows}), so take it as rough. Aim for {FEW_ROWS} or more."
 
 
-def _label_warnings(splits: dict[str, SplitReport]) -> Iterator[str]:
+def _label_warnings(splits: dict[str, SplitReport], may_be_joined: bool) -> Iterator[str]:
     train = splits["train"].labels
     if not train:
         return
@@ -65,9 +71,9 @@ def _label_warnings(splits: dict[str, SplitReport]) -> Iterator[str]:
     for label in sorted({label for split in splits.values() for label in split.labels}):
         spellings["".join(plain_form(label).replace("_", " ").split()).rstrip(".")].append(label)
     if alike := [" and ".join(map(repr, labels)) for labels in spellings.values() if len(labels) > 1]:
-        yield f"Labels differ only by case, spacing or a full stop, and count as different: {some_of(alike)}."
+        yield f"Labels are spelled nearly alike, and count as different: {some_of(alike)}."
     every = sorted({label for split in splits.values() for label in split.labels})
-    yield from filter(None, (_same_numbers(every), _joined(every)))
+    yield from filter(None, (_same_numbers(every), _joined(every) if may_be_joined else None))
     for name, split in splits.items():
         if unseen := [repr(label) for label in split.labels if label not in train]:
             yield f"Labels in {name} are never seen in training, so their rows count as wrong: {some_of(unseen)}."
@@ -114,11 +120,12 @@ def _text_warnings(tables: dict[str, pa.Table], truth: str) -> Iterator[str]:
         )
     if "text_pair" in whole.column_names and (empty := pc.sum(pc.equal(whole["text_pair"], "")).as_py()):
         yield f"The second text is empty in {empty:,} of {len(whole):,} rows."
+    twins = {split: twin_keys(table) for split, table in tables.items()}
     for split in ("validation", "test"):
-        if split in keys and len(shared := np.flatnonzero(np.isin(keys[split], keys["train"]))):
+        if split in twins and len(shared := np.flatnonzero(np.isin(twins[split], twins["train"]))):
             yield (
-                f"Texts are in both train and {split}, which flatters the score: {len(shared):,} of "
-                f"{len(keys[split]):,} {split} rows, such as {_excerpt(tables[split]['text'][shared[0]].as_py())}."
+                f"Texts are in both train and {split}, and count in no score: {len(shared):,} of "
+                f"{len(twins[split]):,} {split} rows, such as {_excerpt(tables[split]['text'][shared[0]].as_py())}."
             )
 
 

@@ -10,9 +10,9 @@ from tests.streams import cli, drain
 def test_the_demo_learns_the_samples_and_forgets_nothing(tmp_path):
     run = cli("demo", tmp_path / "demo")
     assert run.code == 0, run.err
-    assert re.search(r"card_issues( +\d\.\d{3}){7}\n", run.out) and "lost or stolen" in run.out
-    assert sum(line.startswith("revision") for line in run.err.splitlines()) == 8
-    assert run.err.count("De-Q") == 5
+    assert re.search(r"card_issues( +\d\.\d{3}){6}\n", run.out) and "lost or stolen" in run.out
+    assert sum(line.startswith("revision") for line in run.err.splitlines()) == 7
+    assert run.err.count("De-Q") == 4
 
     stream = Stream(tmp_path / "demo")
     evaluation = stream.evaluate()
@@ -21,9 +21,11 @@ def test_the_demo_learns_the_samples_and_forgets_nothing(tmp_path):
     assert stream.predict("card_issues", texts) == stream.predict("card_issues", texts, at=1)
     assert len({entry.flow_run for entry in stream.log() if entry.kind == "learn"} - {None}) == 2
 
-    planted, mended = (stream.show(number).steps[0].edit.changes.corrected for number in (7, 8))
-    compared = stream.diff(7, 8).compared["payment_disputes"]
-    assert mended >= 0.7 * planted and compared.after > compared.before and " fixed" in run.out
+    compared = stream.diff(6, 7).compared["payment_disputes"]
+    assert stream.show(7).steps[0].edit.changes.corrected >= 0.7 * 20
+    assert compared.after > compared.before and " fixed" in run.out
+    assert "payment_disputes is held. It scored" in run.err and stream.status().held == []
+    assert stream.rows("payment_disputes") == stream.rows("payment_disputes", at=7)
 
 
 def test_the_default_model_learns_a_sample_and_is_unsure_of_another_domain(tmp_path):

@@ -26,7 +26,11 @@ def workspace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports") / "stream"
     stream = new_stream(folder)
     stream.add("a", rows(1))
-    stream.add("a", [row | {"label": row["label"].replace("animal", ODD)} for row in rows(2)["train"].to_pylist() * 2])
+    stream.add(
+        "a",
+        [row | {"label": row["label"].replace("animal", ODD)} for row in rows(2)["train"].to_pylist() * 2],
+        replace=True,
+    )
     drain(stream)
     return folder
 

@@ -95,7 +95,7 @@ def test_deploy_registers_the_flows_and_add_starts_a_run(api, stream, deploy, mo
     seeds = itertools.count()
 
     def added_and_started():
-        stream.add("task", rows(next(seeds)))  # The server takes a moment to load a new automation.
+        stream.add("task", rows(next(seeds)), replace=True)  # The server takes a moment to load a new automation.
         return [run for run in runs_of(ingest.id, "SCHEDULED") if not run.auto_scheduled]
 
     assert eventually(added_and_started, 60, pause=1)[0].parameters["store"] == stream.status().store

@@ -54,18 +54,10 @@ def test_a_new_name_for_a_label_is_no_gain_and_dropping_one_no_loss_at_the_gate(
     assert stream.diff(1, 2).compared["a"].before == stream.evaluate(at=1).average
 
 
-def test_a_small_file_that_replaces_the_task_is_held(stream):
-    stream.config({"gate.max_drop": 0.1})
-    stream.add("a", {"train": TRAIN, "test": TEST})
-    stream.add("a", [row for row in tiny_task(30, 2).to_pylist() if row["label"] != "number"])
-    held = drain(stream)[1]
-    assert held.kind == "hold" and "45 of the old version's test rows" in held.reason
-
-
 def test_generative_versions_are_compared_where_they_can_be(tmp_path, shortcuts):
     stream = new_stream(tmp_path, family="t5")
     for table in (tiny_generation(), tiny_generation(30), tiny_text(), tiny_text(30)):
-        stream.add("a", table)
+        stream.add("a", table, replace=True)
     drain(stream)
     assert stream.diff(1, 2).compared["a"].metric == "rouge_l"
     assert stream.diff(2, 3).compared == {} and "not run on the same rows" in stream.diff(2, 3).warnings[0]

@@ -53,7 +53,8 @@ def test_it_learns_answers_and_exports(tags, tmp_path):
 def test_its_rows_and_answers_go_to_files_and_come_back(tags, tmp_path, suffix):
     tags.rows("t", output=(path := tmp_path / f"rows.{suffix}"))
     assert not tags.add("t", path, append=True).queued
-    assert tags.evaluate("t", path).tasks["t"].rows == 128
+    scored = tags.evaluate("t", path).tasks["t"]
+    assert (scored.rows, scored.left_out) == (32, 96)
     run(tags, "predict", "t", "--input", path, "--output", answered := tmp_path / f"answers.{suffix}")
     assert tags.evaluate("t", answered).average == 1
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
@@ -39,6 +39,9 @@ class Model:
     def of(self, name, numbers):
         return {number for number in numbers if self.arrivals[number][0] == name}
 
+    def is_live(self, name, seed):
+        return name in self.now.live and self.arrivals[self.now.live[name]][1] == seed
+
     def names(self, numbers):
         return [self.arrivals[number][0] for number in sorted(numbers)]
 
@@ -58,8 +61,9 @@ def test_any_history_matches_the_model(tmp_path_factory, shortcuts):
         def add(self, name, seed, at_once):
             model = self.model
             latest = max(model.of(name, range(len(model.arrivals))), default=None)
-            repeat = latest in {*model.now.chains, *model.pending, *model.held} and model.arrivals[latest][1] == seed
-            assert self.stream.add(name, rows(seed)).queued != repeat
+            repeat = latest in {*model.pending, *model.held} and model.arrivals[latest][1] == seed
+            repeat |= model.is_live(name, seed) and not model.of(name, model.pending | model.held)
+            assert self.stream.add(name, rows(seed), replace=True).queued != repeat
             if not repeat:
                 model.pending.add(len(model.arrivals))
                 model.arrivals.append((name, seed))
@@ -73,7 +77,8 @@ def test_any_history_matches_the_model(tmp_path_factory, shortcuts):
             for number in sorted(model.pending):
                 name = model.arrivals[number][0]
                 model.held -= {older for older in model.of(name, model.held) if older < number}
-                model.history.append(replace(model.now.learning(number), live=model.now.live | {name: number}))
+                learned = replace(model.now.learning(number), live=model.now.live | {name: number})
+                model.history.append(model.now if model.is_live(*model.arrivals[number]) else learned)
             model.pending = set()
 
         @precondition(lambda self: len(self.model.history) > 1)
@@ -149,5 +154,6 @@ def test_any_history_matches_the_model(tmp_path_factory, shortcuts):
             assert self.stream.verify().ok
 
     options = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
+    options["phases"] = [Phase.generate]  # Shrinking a history takes minutes.
     run_state_machine_as_test(Histories, settings=settings(max_examples=20, stateful_step_count=25, **options))
     assert max(map(len, queues)) > 2 and len(seen) == 4

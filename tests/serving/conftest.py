@@ -27,7 +27,7 @@ def original(tmp_path_factory):
     stream.add("a", rows(1))
     stream.add("b", [row | {"label": row["label"].replace("animal", MARKUP)} for row in tiny_task(24).to_pylist()])
     stream.add("pairs", tiny_task(24, pairs=True))
-    stream.add("a", rows(2))
+    stream.add("a", rows(2), replace=True)
     drain(stream)
     return folder
 

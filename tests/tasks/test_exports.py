@@ -41,7 +41,7 @@ def records(*cells, name="label"):
     return [{"text": f"t{number}", name: cell} for number, cell in enumerate(cells)]
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "label_case.csv"])
+@pytest.mark.parametrize("name", CASES)
 def test_each_export_reads_as_expected(name):
     case = CASES[name]
     arguments = "check", EXPORTS / name, *case.get("options", ())

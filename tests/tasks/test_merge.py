@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from qtuning.errors import DataError
 from qtuning.records import Relabel, RowChanges
 from qtuning.tasks.data import SPLITS, TaskData
-from qtuning.tasks.merge import appended, losses, relabelled
+from qtuning.tasks.merge import appended, relabelled
 from qtuning.tasks.twins import plain_form
 
 
@@ -93,11 +93,6 @@ def test_a_label_is_renamed_merged_or_dropped():
 def test_what_would_leave_no_task_is_refused(edit, cause):
     with pytest.raises(DataError, match=cause):
         edit()
-
-
-def test_a_replacement_loses_labels_and_most_rows():
-    assert losses(BASE, data(train="a:x q:z", test="d:x")) == ["5 of its 7 rows", "the label 'y'"]
-    assert losses(BASE, data(train="a:x b:y c:y", test="d:x")) == []
 
 
 ROWS = st.lists(st.builds("{}:{}".format, st.sampled_from("cCdDevfFghij"), st.sampled_from("xyzw")), max_size=8).map(

@@ -32,11 +32,11 @@ def test_a_clean_task_has_counts_and_no_warnings():
 @pytest.mark.parametrize(
     ("extra", "warning"),
     [
-        ({"train": [("new", "A x")]}, "differ only by case, spacing or a full stop, and count as different: 'A x' and"),
-        ({"train": [("new", "a  x")]}, "count as different: 'a  x' and 'a x'"),
+        ({"train": [("new", "A x")]}, "differ only by case, spacing or a final .0 were read as one: 'A x' as 'a x'"),
+        ({"train": [("new", "a x.")]}, "count as different: 'a x' and 'a x.'"),
         ({"train": [("new", "a x ")]}, "read as one: 'a x ' as 'a x'"),
         ({"train": [("TRAIN 0", "b x")]}, "under two labels (1 in all): 'train 0' is both 'a x' and 'b x'"),
-        ({"test": [("train 0", "a x")]}, "both train and test, which flatters the score: 1 of 31 test rows"),
+        ({"test": [("train 0", "a x")]}, "both train and test, and count in no score: 1 of 31 test rows"),
         ({"test": [("new", "c")]}, "never seen in training, so their rows count as wrong: 'c'"),
         ({"train": [("new", "c")]}, "no test row, so the score says nothing of them: 'c'"),
         ({"train": [(str(n), "a x") for n in range(45)]}, "imbalance: 'a x' has 50 training rows and 'b x' has 5"),

@@ -32,7 +32,7 @@ def test_a_few_new_rows_leave_the_test_split_nearly_as_it_was():
 
 
 def test_a_large_task_keeps_a_bounded_test_split(monkeypatch):
-    monkeypatch.setattr("qtuning.tasks.splits.MOST_TEST_ROWS", 10)
+    monkeypatch.setattr("qtuning.tasks.stratification.MOST_TEST_ROWS", 10)
     assert len(held(task(a=100, b=100))) == 10
 
 

@@ -14,14 +14,17 @@ from qtuning.operations.audit.transfer import score_alone
 from qtuning.operations.breakdown import breakdown, unpredicted_warning, with_matrix
 from qtuning.operations.ingest.job import Progress
 from qtuning.operations.scores import average, backward_transfer, forward_transfer
+from qtuning.operations.scoring import score_unseen
+from qtuning.operations.versions import rows_of
 from qtuning.results import Evaluation, TaskEvaluation
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Learned, Step
-from qtuning.tasks.data import from_parquet
-from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.data import TaskData
+from qtuning.tasks.kinds import KINDS, kind_of
 from qtuning.tasks.options import Inherited, ReadOptions
 from qtuning.tasks.reader import read_labelled
 from qtuning.tasks.report import few_rows_warning
+from qtuning.tasks.spelling import labels_in_use, respelled
+from qtuning.tasks.twins import without_twins
 from qtuning.workspace.workspace import Workspace
 
 
@@ -38,12 +41,17 @@ def evaluate(
         raise InputError("Fresh rows are scored against one task. Name it.")
     if fresh and transfer:
         raise InputError("--transfer compares on a task's stored test rows. Leave out --input.")
-    scored, alone, rounded = [], {}, {}
+    scored, alone, rounded, unscored = [], {}, {}, []
     for task in revision.live if name is None else [revision.task(name)]:
-        table = _fresh_rows(revision, task, rows, options) if fresh else from_parquet(revision.objects.get(task.test))
-        scored.append((task, workspace.answerer(revision, task.snapshot).score(table)))
+        own = rows_of(revision, task.task)
+        table = _fresh_rows(own, rows, options) if fresh else own.test
+        if not fresh and not len(own.scored):
+            unscored.append(f"{task.task} has no score: it trained on all of its test rows. Append a test file.")
+            continue
+        scored.append((task, score_unseen(workspace.answerer(revision, task.snapshot), table, own.train)))
         if workspace.machine.engine == "onnx-int8":
-            rounded[task.task] = _score(workspace.responder(revision, task.snapshot), table, scored[-1][1].metric)
+            unseen = without_twins(table, own.train)
+            rounded[task.task] = _score(workspace.responder(revision, task.snapshot), unseen, scored[-1][1].metric)
         if transfer:
             alone[task.task] = score_alone(workspace, revision, task, progress and partial(progress, task.task))
     now = {task.task: scores.score for task, scores in scored}
@@ -67,7 +75,8 @@ def evaluate(
             )
             for task, scores in scored
         },
-        warnings=tuple(
+        warnings=tuple(unscored)
+        + tuple(
             f"{task.task}: {warning}"
             for task, scores in scored
             for warning in (few_rows_warning(scores.rows), unpredicted_warning(scores))
@@ -81,9 +90,10 @@ def _score(responder: Responder, table: pa.Table, metric: str) -> float:
     return mean_score(table[responder.kind.truth].to_pylist(), [*map(prediction, responder.answer(*texts))], metric)
 
 
-def _fresh_rows(revision: Revision, task: Learned, rows: Any, options: ReadOptions) -> pa.Table:
-    """For a task with several labels a row, they are read as lists even if each has one."""
-    data = revision.objects.load(task.step, Step).data
-    separator = data.label_separator if options.label_separator is None else options.label_separator
+def _fresh_rows(own: TaskData, source: Any, options: ReadOptions) -> pa.Table:
+    """Reads them as the task's own rows were read, and with its spelling of the labels."""
+    separator = own.label_separator if options.label_separator is None else options.label_separator
     given = asdict(replace(options, label_separator=separator))
-    return read_labelled(rows, Inherited(**given, several=KINDS[data.kind].several))
+    table = read_labelled(source, Inherited(**given, **KINDS[own.kind].reading, task_encoding=own.encoding))
+    fresh = TaskData(kind_of(table.column_names).name, table.slice(0, 0), table.slice(0, 0), table)
+    return respelled(fresh, labels_in_use(own)).test

@@ -101,6 +101,7 @@ def provenance(ref: Ref, step: Step) -> Provenance:
         rows=step.data.rows,
         skipped=step.data.skipped,
         edit=step.edit,
+        forced=step.forced,
         **dict(breakdown(step.scores)),
         settings=flatten(training.settings),
         training=training.report,

@@ -135,7 +135,7 @@ class Inspection:
         for chunk in (*state.learned, *state.tasks, *state.relearned):
             self._visit(chunk.object, (), self._tasks)
         self.reasons.update(chunk.object for chunk in (*state.held, *state.retrying, *state.discarded))
-        others = (state.checks, state.retired, state.latest, state.tags, state.erased)
+        others = (state.checks, state.retired, state.latest, state.tags, state.excluded, state.erased)
         for chunk in chain(state.held, state.retrying, state.discarded, *others):
             self._visit(chunk.object, ())
         self._visit(state.memory, (), self._memory)

@@ -12,6 +12,7 @@ from qtuning.errors import InputError, NotFoundError
 from qtuning.inference.answerer import Answerer
 from qtuning.lineage.view import DATA, STEPS, data_id, step_id
 from qtuning.operations.ingest.stages import metrics_file, versions
+from qtuning.operations.scoring import score_unseen
 from qtuning.records import Scores
 from qtuning.results import Replay
 from qtuning.store.encoding import parse
@@ -102,6 +103,6 @@ def _train_again(
     try:
         memory, _ = make_room(before or None, settings)
         trained = train(backbone, memory, Task(step.task, step.data.kind, rows, validation, step.edit), settings)
-        return trained, Answerer(backbone, trained.snapshot).score(test)
+        return trained, score_unseen(Answerer(backbone, trained.snapshot), test, rows)
     finally:
         torch.set_num_threads(threads)

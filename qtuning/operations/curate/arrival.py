@@ -8,9 +8,11 @@ from typing import Any
 from qtuning.errors import DamagedStoreError, DataError
 from qtuning.operations.commits import check_reason
 from qtuning.operations.configuration import settings_with
-from qtuning.operations.curate.submission import Request, submit_version
+from qtuning.operations.curate.submission import Request, Submission
+from qtuning.operations.exclusions import without_erased
 from qtuning.operations.inbox import read_pending
-from qtuning.operations.versions import Version, edited, expected_version, require_unretired, version_after
+from qtuning.operations.next_version import expected_version, loss_error
+from qtuning.operations.versions import Version, load_rows
 from qtuning.records import Relabel
 from qtuning.results import Added
 from qtuning.settings.keys import flatten, require_scope
@@ -19,57 +21,69 @@ from qtuning.store.revision import Revision
 from qtuning.tasks.additions import read_additions
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.examples import field_text, plain_label
+from qtuning.tasks.joined import refuse_joined_labels
 from qtuning.tasks.kinds import KINDS
-from qtuning.tasks.merge import losses, require_label
+from qtuning.tasks.merge import require_label
 from qtuning.tasks.names import check_name
 from qtuning.tasks.options import ROLES, Inherited, ReadOptions, with_task_encoding
-from qtuning.tasks.reader import read_task
+from qtuning.tasks.reader import read_unsplit, with_test_rows
 from qtuning.tasks.sheet import Fault
+from qtuning.tasks.spelling import labels_in_use, respelled, spelled_twice
 from qtuning.workspace.workspace import Workspace
 
 
 def add(workspace: Workspace, name: str, source: Any, options: ReadOptions, request: Request) -> Added:
-    """A version that replaces the whole task."""
+    """A whole file. The task keeps its appends and relabels, unless the request is to replace it."""
     head, own = _begin(workspace, name, request)
-    old = None
-    with suppress(DamagedStoreError):  # A version whose rows are damaged can still be replaced.
-        old = expected_version(workspace.store, head, name)
-    if request.dropped and (last := old or _held_version(workspace, head, name)):
+    base = expected_version(workspace.store, head, name, replacing=request.replace)
+    if request.dropped and (last := base or _held_version(workspace, head, name)):
         options, own = inheriting(options, last.rows), last.settings | own
-    elif old:
-        options = with_task_encoding(options, old.rows.encoding)
-    rows = _with_choices(read_task(source, options, seed=settings_with(head, own).seed), options)
-    if old and (lost := losses(old.rows, rows)):
-        advice = f"put append = true, which is --append, in {name}.toml" if request.dropped else "pass --append"
-        note = f"This replaces all of {name}, which loses {' and '.join(lost)}. To add or correct rows, {advice}."
-        rows = replace(rows, notes=(*rows.notes, note))
-    return submit_version(workspace, head, name, Version(0, rows, own), rows, own, request)
+    elif base:
+        options = with_task_encoding(options, base.rows.encoding)
+    source_name, rows = read_unsplit(source, options)
+    refuse_joined_labels(rows, options)
+    known: dict[str, int] = labels_in_use(base.rows) if base else {}
+    if request.replace:
+        known = {label: known[label] for label in spelled_twice(known)}
+    submission, seed = Submission(workspace, head, name, base, own, request), settings_with(head, own).seed
+    try:
+        rows = with_test_rows(source_name, respelled(_with_choices(rows, options), known), seed)
+    except DataError as error:
+        if base is None or request.replace:
+            raise
+        raise loss_error(submission.draft(rows), f"It cannot be the whole of {name}. {error}") from error
+    rest, erased = _unerased(head, name, rows, request)
+    if erased:
+        rest = with_test_rows(f"Without its {erased:,} erased rows, {source_name}", rest, seed)
+    return submission.submit(submission.draft(rows, erased=erased), rest)
 
 
 def append(workspace: Workspace, name: str, source: Any, options: ReadOptions, request: Request) -> Added:
     head, own = _begin(workspace, name, request)
     base = expected_version(workspace.store, head, name)
-    require_unretired(head, base, name)
     options = replace(inheriting(options, base.rows), appending=True) if base else options
     rows, unlabelled = read_additions(source, options, base.rows if base else None)
     rows = _with_choices(rows, options)
-    version = edited(head, base, 0, rows, own)
     if base is None:
         note = f"{name} has no version to append to, so these rows will be the whole task."
-        version = replace(version, rows=replace(version.rows, notes=(*rows.notes, note)))
-    return submit_version(workspace, head, name, version, rows, own, request, base, unlabelled)
+        rows = replace(rows, notes=(*rows.notes, note))
+    submission = Submission(workspace, head, name, base, own, request)
+    rest, erased = _unerased(head, name, rows, request)
+    added = submission.submit(submission.draft(rows, append=True, erased=erased), rest)
+    return added.model_copy(update={"unlabelled": unlabelled})
 
 
 def relabel(workspace: Workspace, name: str, old: str, new: str | None, request: Request) -> Added:
     head, own = _begin(workspace, name, request)
-    if (base := expected_version(workspace.store, head, name)) is None:
+    if (base := expected_version(workspace.store, head, name)) is None or base.retired:
         raise head.no_task(name)
     if new is not None and (isinstance(fault := field_text(new, "label"), Fault) or not new.strip()):
         cause = fault.cause if isinstance(fault, Fault) else "the label is empty"
         raise DataError(f"{new[:60]!r} cannot be a label: {cause}. Give another, or --drop.")
     edit = Relabel(old=plain_label(old), new=new and plain_label(new))
     require_label(name, base.rows, edit.old)
-    return submit_version(workspace, head, name, edited(head, base, 0, edit, own), edit, own, request, base)
+    submission = Submission(workspace, head, name, base, own, request)
+    return submission.submit(submission.draft(edit), None)
 
 
 def inheriting(options: ReadOptions, rows: TaskData, roles: Collection[str] = ROLES) -> Inherited:
@@ -79,9 +93,20 @@ def inheriting(options: ReadOptions, rows: TaskData, roles: Collection[str] = RO
     return Inherited(
         **asdict(replace(options, label_separator=separator)),
         columns=columns,
-        several=KINDS[rows.kind].several,
+        **KINDS[rows.kind].reading,
         task_encoding=rows.encoding,
     )
+
+
+def _unerased(head: Revision, name: str, rows: TaskData, request: Request) -> tuple[TaskData, int]:
+    """Erased rows are taken out before anything is stored."""
+    rest, erased = without_erased(head, name, rows, lifting=request.replace)
+    if erased and not any(rest.counts.values()):
+        lift = (
+            f" If all of {name} was erased and is wanted again, add it with --replace." if not request.replace else ""
+        )
+        raise DataError(f"All {erased:,} of its rows were erased from this stream, and stay out.{lift}")
+    return rest, erased
 
 
 def _with_choices(rows: TaskData, options: ReadOptions) -> TaskData:
@@ -100,9 +125,9 @@ def _begin(workspace: Workspace, name: str, request: Request) -> tuple[Revision,
 
 
 def _held_version(workspace: Workspace, head: Revision, name: str) -> Version | None:
-    """The latest one. A task whose first version is held still has its gate and its columns."""
+    """The latest held arrival with rows, so that a task whose first version is held keeps its settings and columns."""
     for number in sorted((held.arrival for held in head.held.values() if held.task == name), reverse=True):
-        if arrival := read_pending(workspace.store, number).arrival:
+        if (arrival := read_pending(workspace.store, number).arrival) and arrival.data:
             with suppress(DataError, DamagedStoreError):
-                return version_after(head, None, arrival)
+                return Version(number, load_rows(head.objects, arrival.data), arrival.settings)
     return None

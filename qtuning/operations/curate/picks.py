@@ -54,8 +54,7 @@ def pick_next(
     features = _words(both) if features is None else features
     shares = torch.stack([candidate.shares for candidate in candidates])
     rows = label_counts(task.train)
-    exclusive = () if answerer.kind.several else answerer.labels
-    sizes = torch.tensor([float(rows[label]) for label in exclusive] or [1.0, 1.0])
+    sizes = torch.tensor(answerer.kind.rival_sizes([rows[label] for label in answerer.labels]))
     picked = pool.take(herd(features[: len(pool)], features[len(pool) :], shares, sizes, count))
     answers = zip(picked.to_pylist(), answerer.predicted(picked), strict=True)
     return [ReviewRow(**row, predicted=predicted, why="next") for row, predicted in answers]
@@ -110,13 +109,8 @@ def _shares(answerer: Answerer, rows: list[dict[str, str]]) -> list[Tensor]:
     """With no labels, every row is as doubtful as a toss of a coin. With several, as its most doubtful label."""
     if not (answerer.labels and rows):
         return [torch.tensor([0.5, 0.5])] * len(rows)
-    found = [
-        torch.tensor([*one["probabilities"].values()]) for one in answerer.answer_table(pa.Table.from_pylist(rows))
-    ]
-    if not answerer.kind.several:
-        return found
-    doubtful = (shares[(shares - 0.5).abs().argmin()] for shares in found)
-    return [torch.stack([share, 1 - share]) for share in doubtful]
+    answers = answerer.answer_table(pa.Table.from_pylist(rows))
+    return [torch.tensor(answerer.kind.rivals([*answer["probabilities"].values()])) for answer in answers]
 
 
 def _words(table: pa.Table) -> Tensor:

@@ -9,6 +9,7 @@ from qtuning.operations.commits import Proposal, check_reason
 from qtuning.operations.erase.findings import Findings
 from qtuning.operations.erase.relearning import Relearning
 from qtuning.operations.erase.subject import Subject, learnable
+from qtuning.operations.exclusions import with_exclusion
 from qtuning.operations.ingest.drafts import DRAFTS
 from qtuning.operations.ingest.job import Progress, learned_by, tip_at
 from qtuning.operations.memory_keys import without_keys
@@ -141,6 +142,7 @@ def _propose(workspace: Workspace, head: Revision, found: Findings, relearning: 
             {old.sha256: learned_by(*new, number) for old, new in for_tags.items()}
         ),
         "erased": Ledger(objects, head.state.erased, Erased).with_changes(erased),
+        "excluded": with_exclusion(head, found.subject.task, found.subject.is_whole_task, found.identities),
     }
     task = found.subject.task
     return Proposal("erase", head.state.model_copy(update=changes), change.summary, task, new_steps=len(steps))

@@ -26,6 +26,8 @@ class Findings:
             raise DamagedStoreError(f"{damaged[0]} is damaged, so it cannot be searched. Run `qtuning verify` first.")
         self.rows: defaultdict[str, set[int]] = defaultdict(set)
         """By task, the fingerprints of the rows."""
+        self.identities: set[bytes] = set()
+        """What keeps the rows out of later arrivals."""
         self._hits: dict[Ref, list[int]] = {}
         self.doomed: set[str] = set()
         """The keys of rows, snapshots and orphans."""
@@ -60,7 +62,9 @@ class Findings:
         splits = {split: ref for split, ref in data.splits.items() if ref.key not in self.objects.erased}
         for ref in {*splits.values()} - self._hits.keys():
             table = from_parquet(self.objects.get(ref))
-            self._hits[ref] = fingerprints(table.filter(pa.array(self.subject.rows_in(table), pa.bool_()))).tolist()
+            hits = table.filter(pa.array(self.subject.rows_in(table), pa.bool_()))
+            self._hits[ref] = fingerprints(hits).tolist()
+            self.identities |= self.subject.identities(hits)
         return {split for split, ref in splits.items() if self._hits[ref]}
 
     def rest_of(self, data: Data) -> TaskData | None:

@@ -47,7 +47,7 @@ class Relearning:
                 if live:
                     ref, last = next(reversed(live.values()))
                     job = replace(job, parent=ref, position=last.position + 1, before=last.training.memory)
-                live[version.step] = self._learn(job, stand_ins)
+                live[version.step] = self._learn(version, job, stand_ins)
         tagged: dict[Ref, Link] = {}
         for version in {one.step: one for versions in self.tagged.values() for one in versions}.values():
             old = self.head.objects.load(version.step, Step)
@@ -56,7 +56,7 @@ class Relearning:
                 tagged[version.step] = live[version.step]
             elif job := self._job(version):
                 job = replace(job, settings=settings, parent=old.parent, position=old.position)
-                tagged[version.step] = self._learn(replace(job, before=old.training.before), stand_ins)
+                tagged[version.step] = self._learn(version, replace(job, before=old.training.before), stand_ins)
         return live, tagged
 
     def _losing_rows(self, revision: Revision) -> list[Learned]:
@@ -77,12 +77,12 @@ class Relearning:
         edit = Edit(base=old.arrival, relabel=None, changes=RowChanges(dropped=dropped), settings=own, erasure=True)
         return Job.on(self.head, arrival, (store_rows(self.head.objects, rest), edit))
 
-    def _learn(self, job: Job, stand_ins: Mapping[str, Ref]) -> Link:
+    def _learn(self, version: Learned, job: Job, stand_ins: Mapping[str, Ref]) -> Link:
         """The erasure is not published yet, so the job has to name the stand-in of the memory that it starts from."""
         from qtuning.operations.ingest.stages import Stages
 
         if job.before:
             job = replace(job, before=stand_ins.get(job.before.key, job.before))
         stages = Stages(self.workspace, self.progress)
-        step = stages.evaluate(job, stages.learn(job), {})
+        step = stages.evaluate(job, stages.learn(job), {}).model_copy(update={"relearns": version.step})
         return self.head.objects.save(step), step

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from qtuning.errors import DataError, InputError
+from qtuning.operations.exclusions import TEXTS, identity
 from qtuning.records import Record
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import KINDS
@@ -49,6 +50,13 @@ class Subject:
             return [True] * len(table)
         return [self.is_in([*row.values()]) for batch in table.to_batches(8192) for row in batch.to_pylist()]
 
+    def identities(self, rows: pa.Table) -> set[bytes]:
+        """What each of these erased rows will be recognised by, if it ever arrives again."""
+        return {
+            identity(row, with_truth=not (self.is_whole_task or self.is_in([row.get(text) for text in TEXTS])))
+            for row in rows.to_pylist()
+        }
+
     def redacted(self, record: R) -> R:
         """The record without its quotations of the subject. It is the same object if it has none."""
         fields = record.model_dump(mode="json")
@@ -75,7 +83,7 @@ class Subject:
 def learnable(rows: TaskData, seed: int) -> TaskData | None:
     """What an erasure left of a version, with new test rows if it took them all. None if that is too little."""
     kind = KINDS[rows.kind]
-    if not len(rows.train) or (kind.has_labels and len(rows.labels) < (1 if kind.several else 2)):
+    if not len(rows.train) or len(rows.labels) < kind.fewest_labels:
         return None
     try:
         return replace(with_test_rows("It", rows, seed), notes=())

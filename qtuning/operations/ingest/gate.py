@@ -1,49 +1,95 @@
-"""The optional checks that a trained prompt must pass before it is published."""
+"""The quality gate, which decides whether a trained version may go live."""
 
-from qtuning.errors import DataError, TrainingError
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from qtuning.errors import DamagedStoreError, DataError, GateError
 from qtuning.operations.breakdown import by_label
 from qtuning.operations.comparison import Side, VersionPair
 from qtuning.operations.ingest.job import Job
 from qtuning.operations.versions import load_rows, rows_of
 from qtuning.store.schema import Step
+from qtuning.tasks.labels import only_among
 from qtuning.workspace.workspace import Workspace
 
 
-def check_gate(workspace: Workspace, job: Job, step: Step) -> None:
-    gate, head, score = job.settings.gate, job.revision, step.scores.score
+class Objection(NamedTuple):
+    cause: str
+    """Quotes no row and no label, so that it can go into the log."""
+    message: str | None = None
+    """What the hold says, where that is more than the cause."""
+
+
+def through_gate(workspace: Workspace, job: Job, step: Step) -> Step:
+    """Raises `GateError` at the first objection. If someone forced the arrival, the step records that instead."""
+    if (objection := next(_objections(workspace, job, step), None)) is None:
+        return step
+    waiting = job.revision.retrying.get(str(job.arrival.number))
+    if not (waiting and waiting.forced):
+        raise GateError(objection.message or objection.cause)
+    return step.model_copy(update={"forced": waiting.forced.model_copy(update={"objection": objection.cause})})
+
+
+def _objections(workspace: Workspace, job: Job, step: Step) -> Iterator[Objection]:
+    gate, score = job.settings.gate, step.scores.score
+    if step.training.report.collapsed:
+        cause = "Training collapsed: rows with different labels get the same probabilities."
+        yield Objection(cause, f"{cause} Check that the texts tell the labels apart, or lower train.rate.")
     if gate.min_score is not None and score < gate.min_score:
-        raise TrainingError(f"It scored {score:.3f}, below gate.min_score={gate.min_score}.")
+        yield Objection(f"It scored {score:.3f}, below gate.min_score={gate.min_score}.")
     if gate.min_recall is not None:
         recalls = [(s.recall, label, s.rows) for label, s in by_label(step.scores).items() if s.recall is not None]
         if low := sorted(found for found in recalls if found[0] < gate.min_recall):
-            (recall, label, rows), others = low[0], f" So are {len(low) - 1:,} more." * (len(low) > 1)
-            raise TrainingError(
+            (recall, label, rows), others = low[0], f" So are {len(low) - 1:,} more." if low[1:] else ""
+            yield Objection(
+                f"The recall of a label is {recall:.3f}, below gate.min_recall={gate.min_recall}.",
                 f"The recall of {label!r} is {recall:.3f} on its {rows:,} test rows, below "
-                f"gate.min_recall={gate.min_recall}.{others}"
+                f"gate.min_recall={gate.min_recall}.{others}",
             )
-    if gate.max_drop is None or job.task not in head.tasks:
-        return
-    old = Side(workspace.answerer(head, head.tasks[job.task].snapshot), rows_of(head, job.task))
+    if job.task in job.revision.tasks:
+        yield from _against_live(workspace, job, step)
+
+
+def _against_live(workspace: Workspace, job: Job, step: Step) -> Iterator[Objection]:
+    """`gate.max_drop` says how much worse a version may be. Without it, it may not be conclusively worse."""
+    head, max_drop = job.revision, job.settings.gate.max_drop
     new = Side(workspace.answerer(head, step.training.snapshot), load_rows(head.objects, step.data))
     try:
+        old = Side(workspace.answerer(head, head.tasks[job.task].snapshot), rows_of(head, job.task))
         pair = VersionPair(old, new, step.scores.metric)
-    except DataError as error:
-        raise TrainingError(f"gate.max_drop cannot compare the versions. {error}") from error
-    # A relabel's test rows are the old ones, less any that it was told to drop.
-    tables = {"new": pair.rows(of_before=False, of_after=True)}
-    tables |= {"old": pair.rows(of_before=not job.arrival.relabel, of_after=False)}
+    except (DataError, DamagedStoreError) as error:
+        if max_drop is not None or not job.arrival.replace:
+            yield Objection(cause := "The gate cannot compare it with the live version.", f"{cause} {error}")
+        return
+
+    def fair(table: pa.Table) -> pa.Table:
+        """Without the rows of labels that someone has let go."""
+        lets_go = job.arrival.replace or job.arrival.relabel
+        return table.filter(pa.array(only_among(table, new.rows.labels))) if lets_go else table
+
+    if max_drop is None:
+        found = pair.compare(fair(pair.rows(of_before=True, of_after=True)))
+        if found.is_worse:
+            rows = f": it breaks {len(found.broken):,} and fixes {len(found.fixed):,}" if found.broken else ""
+            yield Objection(
+                f"It scored {found.after:.3f} where the live version scores {found.before:.3f}, on the same "
+                f"{found.rows:,} rows{rows}."
+            )
+        return
+    tables = {
+        "new": fair(pair.rows(of_before=False, of_after=True)),
+        "old": fair(pair.rows(of_before=True, of_after=False)),
+    }
     if not any(map(len, tables.values())):
-        tables = {"new": new.rows.test}
+        tables = {"new": new.rows.scored}
     elif tables["old"].equals(tables["new"]):
         del tables["old"]
     for which, table in tables.items():
         found = pair.compare(table)
-        if (
-            found.before is not None
-            and found.after is not None
-            and round(found.before - found.after, 9) > gate.max_drop
-        ):
-            raise TrainingError(
+        if found.before is not None and found.after is not None and round(found.before - found.after, 9) > max_drop:
+            yield Objection(
                 f"It scored {found.after:.3f} where the old version scores {found.before:.3f}, on {found.rows} of the "
-                f"{which} version's test rows: a loss above gate.max_drop={gate.max_drop}."
+                f"{which} version's test rows: a loss above gate.max_drop={max_drop}."
             )

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import cached_property
 
 from qtuning.errors import DataError, TrainingError
+from qtuning.operations.holds import hold_reason
 from qtuning.operations.inbox import Pending, pending
 from qtuning.operations.ingest.attempts import FileMarks, Marks, attempt
-from qtuning.operations.ingest.gate import check_gate
+from qtuning.operations.ingest.gate import through_gate
 from qtuning.operations.ingest.job import Job
 from qtuning.operations.ingest.outcomes import hold, publish, skip
 from qtuning.operations.ingest.stages import Stages
@@ -53,9 +54,9 @@ class Ingestion(Stages):
             with attempt(self.marks, str(item.number)):
                 if job := self.job(head, item.arrival):
                     step = self.evaluate(job, self.learn(job), self.recheck(job, due_for_check(job)))
-                    check_gate(self.workspace, job, step)
+                    step = through_gate(self.workspace, job, step)
         except (DataError, TrainingError) as error:
-            return self.hold(head, item, str(error))
+            return self.hold(head, item, hold_reason(item, error))
         return self.publish(job, step) if job else self.skip(head, item)
 
 

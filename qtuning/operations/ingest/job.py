@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from qtuning.errors import DataError
 from qtuning.operations.configuration import arrival_settings
 from qtuning.records import Edit
 from qtuning.settings import Settings
@@ -27,11 +26,9 @@ class Job:
     edit: Edit | None = None
 
     @classmethod
-    def on(cls, revision: Revision, arrival: Arrival, merged: tuple[Data, Edit] | None = None) -> "Job":
-        """Learns the arrival on top of the revision. An append or a relabel comes with its `merged` rows."""
-        data, edit = merged or (arrival.data, None)
-        if data is None:
-            raise DataError(arrival.error)
+    def on(cls, revision: Revision, arrival: Arrival, merged: tuple[Data, Edit | None]) -> "Job":
+        """Learns the `merged` rows of the arrival on top of the revision."""
+        data, edit = merged
         settings, state = arrival_settings(revision, arrival.number, (edit or arrival).settings), revision.state
         return cls(revision, arrival, data, settings, state.tip, state.position + 1, state.memory, edit)
 

@@ -2,8 +2,10 @@
 
 from qtuning.operations.breakdown import macro_f1_if_uneven, unpredicted_warning
 from qtuning.operations.commits import Proposal, commit
+from qtuning.operations.exclusions import lifted
 from qtuning.operations.inbox import Pending, is_pending, passed, read_pending
 from qtuning.operations.ingest.job import Job, learned_by, tip_at
+from qtuning.operations.next_version import lifts_erasure
 from qtuning.operations.scores import logged_scores
 from qtuning.results import Outcome
 from qtuning.store.revision import Revision
@@ -33,12 +35,13 @@ def publish(workspace: Workspace, job: Job, step: Step) -> Outcome | None:
             "retired": head.retired.with_changes({job.task: None} if job.task in head.retired else {}),
             "held": head.held.with_changes(dict.fromkeys(_superseded(workspace, head, job.arrival))),
         }
-        edit = f" ({step.edit.changes.describe()})" if step.edit else ""
-        summary = f"learned arrival {item.number}{edit}, {step.scores.metric} {learned.score:.3f}"
-        summary += "" if macro_f1 is None else f", macro-F1 {macro_f1:.3f}"
+        if lifts_erasure(job.arrival):
+            changes["excluded"] = lifted(head, job.task)
+        summary = _summary(job.arrival, step, macro_f1)
         return Proposal("learn", head.state.model_copy(update=changes), summary, job.task, new_steps=1)
 
-    revision = commit(workspace, propose, reason=job.arrival.reason, flow_run=step.flow_run)
+    reason = (step.forced and step.forced.reason) or job.arrival.reason
+    revision = commit(workspace, propose, reason=reason, flow_run=step.flow_run)
     if revision is None:
         return None
     warnings = [*step.training.report.warnings, few_rows_warning(step.scores.rows), unpredicted_warning(step.scores)]
@@ -46,10 +49,34 @@ def publish(workspace: Workspace, job: Job, step: Step) -> Outcome | None:
         warnings.append(f"{job.task} had no live version to append to, so these rows are the whole task.")
     for name, score in step.rechecked.items():
         if score != (then := job.revision.tasks[name].score):
-            warnings.append(f"{name} scores {score:.4f} here and scored {then:.4f}: the device or a library differs.")
+            warnings.append(f"{name} scores {score:.4f} here and scored {then:.4f}: the device or the code differs.")
     return _outcome(
-        revision, item, eviction=step.training.eviction, macro_f1=macro_f1, warnings=tuple(filter(None, warnings))
+        revision,
+        item,
+        eviction=step.training.eviction,
+        macro_f1=macro_f1,
+        left_out=step.scores.left_out,
+        forced=step.forced,
+        warnings=tuple(filter(None, warnings)),
     )
+
+
+def _summary(arrival: Arrival, step: Step, macro_f1: float | None) -> str:
+    """The log's line for a learned arrival. It quotes no row and no label."""
+    scores, remarks = step.scores, [step.edit.changes.describe()] if step.edit else []
+    if step.edit and step.edit.replace:
+        remarks.insert(0, "replacing the task")
+    if arrival.erased:
+        remarks.append(f"erased rows left out: {arrival.erased:,}")
+    summary = f"learned arrival {arrival.number}" + (f" ({'; '.join(remarks)})" if remarks else "")
+    summary += f", {scores.metric} {scores.score:.3f}"
+    if macro_f1 is not None:
+        summary += f", macro-F1 {macro_f1:.3f}"
+    if scores.left_out:
+        summary += f", without {scores.left_out:,} test rows that are also in training"
+    if step.forced:
+        summary += f"; forced by {step.forced.by} over the gate: {step.forced.objection}"
+    return summary
 
 
 def hold(workspace: Workspace, base: Revision, item: Pending, reason: str, flow_run: str | None) -> Outcome | None:
@@ -72,21 +99,28 @@ def skip(workspace: Workspace, base: Revision, item: Pending, flow_run: str | No
             return None
         held = head.held.with_changes(dict.fromkeys(_superseded(workspace, head, item.arrival) if item.arrival else ()))
         state = head.state.model_copy(update={**passed(head, item), "held": held})
-        return Proposal("skip", state, f"arrival {item.number} changes no row", item.task)
+        why = "is the old stream's last whole file" if item.arrival and item.arrival.reference else "changes no row"
+        return Proposal("skip", state, f"arrival {item.number} {why}", item.task)
 
-    revision = commit(workspace, propose, flow_run=flow_run)
+    revision = commit(workspace, propose, reason=item.arrival and item.arrival.reason, flow_run=flow_run)
     return _outcome(revision, item) if revision else None
 
 
 def _superseded(workspace: Workspace, head: Revision, arrival: Arrival) -> list[str]:
-    """The held arrivals that this one stands in for: a whole version for all older ones, and a watched file of
-    corrections for its own earlier contents. Any other append or relabel leaves them, or their rows would be lost.
+    """The older held arrivals that this one stands in for.
+
+    `--replace` stands in for all of them, a whole file for other whole files, and a watched file of corrections for its
+    own earlier contents. Any other stays held, or its rows would be lost.
     """
     older = [key for key, held in head.held.items() if held.task == arrival.task and held.arrival < arrival.number]
+    if arrival.replace or arrival.reference:
+        return older if arrival.replace else []
+    earlier = ((key, read_pending(workspace.store, int(key)).arrival) for key in older)
     if not arrival.is_edit:
-        return older
-    earlier = ((key, read_pending(workspace.store, int(key)).arrival) for key in older if arrival.origin.fingerprint)
-    return [key for key, held in earlier if held and held.origin.location == arrival.origin.location]
+        return [key for key, held in earlier if not (held and held.is_edit)]
+    return [
+        key for key, held in earlier if held and arrival.is_watched and held.origin.location == arrival.origin.location
+    ]
 
 
 def _still_due(base: Revision, head: Revision, item: Pending) -> bool:

@@ -13,10 +13,11 @@ from qtuning.errors import DamagedStoreError, DataError
 from qtuning.lineage.pull import pull
 from qtuning.operations.commits import actor
 from qtuning.operations.ingest.job import Job, Progress
-from qtuning.operations.versions import changes_nothing, live_version, store_rows, version_after
+from qtuning.operations.next_version import base_version, next_version
+from qtuning.operations.scoring import rescore, score_unseen
+from qtuning.operations.versions import load_rows, store_rows
 from qtuning.records import Edit, Eviction, Scores
 from qtuning.store.encoding import canonical
-from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival, Data, Learned, Step, Training
 from qtuning.tasks.data import from_parquet
@@ -36,20 +37,22 @@ class Stages:
         self.flow_run = flow_run
 
     def job(self, head: Revision, arrival: Arrival) -> Job | None:
-        """None for an append or a relabel that changes nothing."""
-        if not arrival.is_edit:
-            return Job.on(head, arrival)
-        merged = self.merge(head, arrival)
+        """None for an arrival that changes nothing."""
+        merged = None if arrival.reference else self.merge(head, arrival)
         return merged and Job.on(head, arrival, merged)
 
-    def merge(self, head: Revision, arrival: Arrival) -> tuple[Data, Edit] | None:
+    def merge(self, head: Revision, arrival: Arrival) -> tuple[Data, Edit | None] | None:
+        """The stored rows of the task's next version, and how they came from the live one."""
+        store = self.workspace.store
         try:
-            base = live_version(self.workspace.store, head, arrival.task)
-            version = version_after(head, base, arrival)
+            base = base_version(store, head, arrival.task, replacing=arrival.replace)
+            version = next_version(store, head, base, arrival)
         except DamagedStoreError as error:
             raise DataError(str(error)) from error
-        if version.edit is None or changes_nothing(base, version):
+        if version.unchanged:
             return None
+        if arrival.data and version.edit is None and version.rows.counts == arrival.data.rows:
+            return arrival.data, None
         return store_rows(self.objects, version.rows), version.edit
 
     def learn(self, job: Job) -> Training:
@@ -90,12 +93,12 @@ class Stages:
         )
 
     def recheck(self, job: Job, earlier: Sequence[Learned]) -> dict[str, float]:
-        return {task.task: rescore(self.workspace, job.revision, task.snapshot, task.test).score for task in earlier}
+        return rescore(self.workspace, job.revision, earlier)
 
     def evaluate(self, job: Job, training: Training, rechecked: dict[str, float]) -> Step:
         """Scores the snapshot as stored, not the tensors that training held."""
-        rows, test = (from_parquet(self.objects.get(ref)) for ref in (job.data.train, job.data.test))
-        scores = self.workspace.answerer(job.revision, training.snapshot).score(test)
+        rows = load_rows(self.objects, job.data)
+        scores = score_unseen(self.workspace.answerer(job.revision, training.snapshot), rows.test, rows.train)
         return Step(
             parent=job.parent,
             position=job.position,
@@ -111,15 +114,11 @@ class Stages:
             scores=scores,
             metrics=self.objects.put(metrics_file(scores)),
             untuned_score=untuned_score(
-                self.workspace.engine(job.revision).backbone, job.data.kind, rows, test, job.settings
+                self.workspace.engine(job.revision).backbone, job.data.kind, rows.train, rows.scored, job.settings
             ),
             rechecked=rechecked,
             edit=job.edit,
         )
-
-
-def rescore(workspace: Workspace, revision: Revision, snapshot: Ref, rows: Ref) -> Scores:
-    return workspace.answerer(revision, snapshot).score(from_parquet(workspace.store.objects.get(rows)))
 
 
 def metrics_file(scores: Scores) -> bytes:

@@ -4,6 +4,7 @@ from functools import partial
 
 from qtuning.errors import DamagedStoreError
 from qtuning.operations.commits import Proposal
+from qtuning.operations.holds import with_advice
 from qtuning.operations.ingest.job import Job, Progress, learned_by, tip_at
 from qtuning.operations.undo.plans import Plan, stale_tags
 from qtuning.operations.undo.waiting import out_of_line, waiting_for
@@ -44,7 +45,9 @@ class Forget:
         affected = [learned for learned in head.learned.values() if rests_on_task(learned.step)]
         if first == len(chain) and not affected:
             head.task(self.task)
-        waiting = waiting_for(self.workspace, head, self.task, "It waited when its task was forgotten.")
+        waiting = waiting_for(
+            self.workspace, head, self.task, with_advice(self.task, "It waited when its task was forgotten.")
+        )
         affected.sort(key=lambda learned: (order.get(learned.step, len(chain)), learned.arrival))
         later = [learned for learned in affected if learned.task != self.task and not head.is_erased(learned)]
         first_undone = min((learned.revision for learned in affected), default=head.number + 1)
@@ -94,6 +97,8 @@ class Forget:
             position, before = (previous.position + 1, previous.training.memory) if previous else (1, None)
             job = Job(head, arrival, first.data, first.training.settings, parent, position, before, first.edit)
             stages = Stages(self.workspace, self.progress)
-            step = stages.evaluate(job, stages.learn(job), {})
+            step = stages.evaluate(job, stages.learn(job), {}).model_copy(
+                update={"forced": first.forced, "relearns": first.relearns}
+            )
             self._trained[work] = head.objects.save(step), step
         return self._trained[work]

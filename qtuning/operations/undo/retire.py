@@ -1,6 +1,7 @@
 """Switches a task off. It does not train, and a rollback switches it on again."""
 
 from qtuning.operations.commits import Proposal
+from qtuning.operations.holds import with_advice
 from qtuning.operations.undo.plans import Plan, stale_tags
 from qtuning.operations.undo.waiting import out_of_line, waiting_for
 from qtuning.results import Change
@@ -24,7 +25,7 @@ def plan_retire(workspace: Workspace, head: Revision, task: str) -> Plan:
             Change(kind="retire", summary=f"{task} was retired at revision {head.retired[task].revision}"), None
         )
     head.task(task)
-    waiting = waiting_for(workspace, head, task, "It waited when its task was retired.")
+    waiting = waiting_for(workspace, head, task, with_advice(task, "It waited when its task was retired."))
     first = min(version.revision for version in head.versions(task))
     change = Change(
         kind="retire",

@@ -4,6 +4,7 @@ from typing import Any
 
 from qtuning.errors import ErasedError
 from qtuning.operations.commits import Proposal
+from qtuning.operations.holds import with_advice
 from qtuning.operations.undo.plans import Plan, stale_tags
 from qtuning.results import Change
 from qtuning.settings.keys import differences
@@ -68,7 +69,9 @@ def plan_rollback(head: Revision, target: Revision, task: str | None) -> Plan:
                 ),
             }
         reason = f"Undone by the rollback to {target.name}."
-        held = {str(u.arrival): Waiting(task=u.task, arrival=u.arrival, reason=reason) for u in undone}
+        held = {
+            str(u.arrival): Waiting(task=u.task, arrival=u.arrival, reason=with_advice(u.task, reason)) for u in undone
+        }
         others = {
             "held": head.held.with_changes({key: None for key in now if key in head.held} | held),
             "retrying": head.retrying.with_changes({key: None for key in now if key in head.retrying}),

@@ -3,20 +3,24 @@
 from typing import Any
 
 from qtuning.errors import NotFoundError
-from qtuning.operations.commits import Proposal
+from qtuning.operations.commits import Proposal, actor
 from qtuning.operations.inbox import newest, pending
 from qtuning.operations.undo.plans import Plan
+from qtuning.records import Forced
 from qtuning.results import Change
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Waiting
 from qtuning.workspace.workspace import Workspace
 
 
-def plan_retry(head: Revision, task: str) -> Plan:
-    held = {key: waiting for key, waiting in head.held.items() if waiting.task == task}
+def plan_retry(head: Revision, task: str, force: bool = False, reason: str | None = None) -> Plan:
+    """With `force`, the quality gate lets these arrivals pass on their next turn, and on no later one."""
+    forced = Forced(by=actor(), reason=reason) if force else None
+    held = {key: one.model_copy(update={"forced": forced}) for key, one in head.held.items() if one.task == task}
     if not held:
         raise NotFoundError(f"No arrival of {task!r} is held. `qtuning status` lists those that are.")
-    change = Change(kind="retry", summary=f"put {_arrivals(list(held))} back in line")
+    over = ", to be published whatever the gate finds" if force else ""
+    change = Change(kind="retry", summary=f"put {_arrivals(list(held))} back in line{over}")
 
     def propose() -> Proposal:
         moved = {"held": head.held.with_changes(dict.fromkeys(held)), "retrying": head.retrying.with_changes(held)}

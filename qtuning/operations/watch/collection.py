@@ -113,9 +113,7 @@ class Collection:
                         self._add(drop, scratch, origin)
                     content = content if known == content else rows
             except (InputError, TrainingError) as error:
-                self._refuse(
-                    drop.task, as_text(str(error).replace(str(scratch), self.source.location)), content, origin
-                )
+                self._refuse(drop, as_text(str(error).replace(str(scratch), self.source.location)), content, origin)
         self.marks.clear(work)
         self.seen[key] = Sighting(fingerprint=drop.fingerprint, content=content)
 
@@ -160,14 +158,15 @@ class Collection:
             shown = (warning.replace(str(scratch), self.source.location) for warning in added.warnings)
             self.collected.warnings += [f"{drop.task}: {warning}" for warning in shown]
 
-    def _refuse(self, task: str, reason: str, content: str, origin: Origin) -> None:
+    def _refuse(self, drop: Drop, reason: str, content: str, origin: Origin) -> None:
         _, is_new = submit(
             self.workspace,
-            task,
+            drop.task,
             is_repeat=lambda _, latest: latest.digest == content,
             digest=content,
             origin=origin,
             error=reason,
+            append=bool(drop.part),
         )
         if is_new:
-            self.collected.added.append(task)
+            self.collected.added.append(drop.task)

@@ -31,7 +31,7 @@ def test_show_says_what_made_a_prompt(stream, tmp_path, monkeypatch):
 
 def test_diff_covers_tasks_scores_settings_and_memory(abc):
     abc.config({"seed": 3})
-    abc.add("a", rows(9))
+    abc.add("a", rows(9), replace=True)
     drain(abc)
     found = abc.diff(2, 5)
     assert (found.added, found.removed, found.changed, found.settings) == (["c"], [], ["a"], {"seed": (0, 3)})

@@ -130,11 +130,13 @@ def test_an_edit_that_changes_no_row_publishes_no_prompt(abc):
     assert not abc.relabel("a", "animal", "animal").queued
 
 
-def test_a_held_append_outlasts_later_appends_but_not_a_whole_version(abc):
+def test_a_held_append_outlasts_later_appends_and_whole_files_but_not_a_replacement(abc):
     abc.add("a", {"test": [{"text": "cat", "label": "never"}]}, append=True, settings={"gate.min_score": 1})
     abc.add("a", RED, append=True)
     assert ([outcome.kind for outcome in drain(abc)], abc.status().held) == (["hold", "learn"], ["a"])
-    abc.add("a", rows(5))
+    abc.add("a", {"train": [*rows(97)["train"].to_pylist(), *CAT], "test": rows(97)["test"]})
+    assert ([outcome.kind for outcome in drain(abc)], abc.status().held) == (["learn"], ["a"])
+    abc.add("a", rows(5), replace=True)
     drain(abc)
     assert abc.status().held == []
 
@@ -192,21 +194,15 @@ def test_a_bad_edit_names_its_cause_and_adds_nothing(abc, edit, cause):
     assert abc.status().pending == []
 
 
-def test_a_plain_add_warns_of_what_it_loses(abc):
-    small = [row for row in tiny_task(9, 5).to_pylist() if row["label"] != "number"]
-    (warning,) = [one for one in abc.add("a", small).warnings if "--append" in one]
-    assert "21 of its 21 rows and the label 'number'" in warning
-    assert not any("--append" in one for one in abc.add("b", [*abc.rows("b"), *CAT]).warnings)
-
-
 def test_a_task_whose_rows_are_damaged_can_be_replaced_and_holds_its_appends(abc, tmp_path):
     abc.add("a", CAT, append=True)
     store = workspace_of(abc).store
     store.backend.replace(store.inbox.get(1).data.train.key, b"damaged")
     shutil.rmtree(tmp_path / "workspace/.qtuning/cache")
-    with pytest.raises(DamagedStoreError):
-        abc.add("a", tiny_task(), append=True)
-    abc.add("a", rows(5))
+    for append in (True, False):
+        with pytest.raises(InputError, match=r"is damaged.*--replace"):
+            abc.add("a", tiny_task(), append=append)
+    abc.add("a", rows(5), replace=True)
     assert [outcome.kind for outcome in drain(abc)] == ["hold", "learn"]
 
 

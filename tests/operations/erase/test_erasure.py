@@ -167,7 +167,7 @@ def test_an_erased_task_leaves_its_twin_whole_and_can_be_added_again(stream):
     with pytest.raises(InputError, match="its rows are erased"):
         answers(stream, "a")
     stream.rollback(0)
-    assert stream.add("a", rows(1)).queued
+    assert stream.add("a", rows(1), replace=True).queued
     assert drain(stream)[0].kind == "learn" and stream.verify(replay=stream.status().revision).ok
     assert len(stream.rows("a")) == 21
 
@@ -289,7 +289,7 @@ def test_on_s3_it_needs_the_right_to_delete_and_deletes_every_version(bucket, s3
     stream = new_stream(tmp_path / "one", f"{bucket}/stream")
     stream.add("a", with_secret(1), reason=None)
     drain(stream)
-    stream.add("a", with_secret(2), reason=f"from {SECRET}")
+    stream.add("a", with_secret(2), reason=f"from {SECRET}", replace=True)
 
     def versions():
         listed = s3.list_object_versions(Bucket=name)["Versions"]

@@ -16,14 +16,15 @@ def test_versions_are_compared_in_the_new_ones_metric(tmp_path, shortcuts, monke
 def test_a_version_of_another_kind_cannot_pass_for_a_better_one(tmp_path, shortcuts):
     stream = new_stream(tmp_path, family="t5", gate__max_drop=0.5)
     stream.add("a", tiny_text())
-    stream.add("a", tiny_task())
+    stream.add("a", tiny_task(), replace=True)
     outcome = drain(stream)[1]
     assert outcome.kind == "hold" and "cannot compare" in outcome.reason
 
 
 def test_a_label_that_is_never_predicted_is_named_and_can_be_gated(tmp_path, shortcuts):
     stream, known = new_stream(tmp_path), tiny_task(60).to_pylist()
-    data = {"train": [*known, {"text": "zzzz qq", "label": "rare"}], "test": [*known, known[0] | {"label": "rare"}]}
+    fresh = [row | {"text": f"{row['text']} it"} for row in known]
+    data = {"train": [*known, {"text": "zzzz qq", "label": "rare"}], "test": [*fresh, fresh[0] | {"label": "rare"}]}
     stream.add("a", data, settings={"gate.min_score": 0.8})
     stream.add("b", data, settings={"gate.min_recall": 0.5})
     learned, held = drain(stream)

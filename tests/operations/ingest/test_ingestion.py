@@ -36,7 +36,7 @@ def test_a_workspace_and_its_store_can_move(abc, tmp_path):
 
 
 def test_only_a_repeat_of_the_latest_version_does_nothing(stream):
-    queued = [stream.add("a", rows(seed)).queued for seed in (1, 1, 2, 1)]
+    queued = [stream.add("a", rows(seed), replace=True).queued for seed in (1, 1, 2, 1)]
     assert queued == [True, False, True, True]
     assert [outcome.arrival for outcome in drain(stream)] == [1, 2, 3]
     assert not stream.add("a", rows(1)).queued
@@ -46,7 +46,7 @@ def test_only_a_repeat_of_the_latest_version_does_nothing(stream):
 
 def test_an_old_version_stays_reachable(abc):
     old = answers(abc, "a")
-    abc.add("a", rows(7))
+    abc.add("a", rows(7), replace=True)
     drain(abc)
     assert answers(abc, "a") != old == answers(abc, "a", at=3)
     with pytest.raises(NotFoundError, match="no task 'c' at revision 2"):
@@ -106,7 +106,7 @@ def test_a_worse_version_is_held_and_a_better_one_clears_it(stream):
     stream.config({"gate.max_drop": 0.2})
     test = tiny_task(30, 1)
     stream.add("a", {"train": tiny_task(60), "test": test})
-    stream.add("a", {"train": wrong_labels(tiny_task(60)), "test": test})
+    stream.add("a", {"train": wrong_labels(tiny_task(60)), "test": test}, replace=True)
     outcomes = drain(stream)
     assert [outcome.kind for outcome in outcomes] == ["learn", "hold"] and "gate.max_drop" in outcomes[1].reason
     assert answers(stream, "a") == answers(stream, "a", at=2)

@@ -53,7 +53,7 @@ def test_nothing_changes_unless_confirmed_or_needed(abc):
 
 def test_one_tasks_snapshot_goes_back_alone(abc):
     old = answers(abc, "a")
-    abc.add("a", rows(7))
+    abc.add("a", rows(7), replace=True)
     teach(abc, "d")
     queue, later = abc.status().queue, answers(abc, "d")
     assert abc.rollback(3, task="a").restored == ["a"]
@@ -143,11 +143,11 @@ def test_forget_leaves_a_snapshot_that_never_rested_on_the_task(stream):
 
 def test_forget_holds_the_tasks_waiting_arrivals_and_retry_skips_no_other(abc):
     for seed, name in enumerate("dae"):
-        abc.add(name, rows(seed))
+        abc.add(name, rows(seed), replace=True)
     run = cli("-C", workspace_of(abc).root, "forget", "a", "--yes")
     assert "held until retry or discard: a" in run.out
     assert (abc.status().pending, list(abc.status().held_reasons)) == (["d", "e"], ["a"])
-    assert not abc.add("a", rows(1)).queued
+    assert not abc.add("a", rows(1), replace=True).queued
     abc.retry("a")
     assert [outcome.task for outcome in drain(abc)] == ["d", "a", "e"]
 

@@ -77,7 +77,7 @@ def test_changed_content_is_a_new_version_and_so_is_the_change_back(stream, sour
 def test_a_touched_file_is_read_once_and_does_not_undo_a_version_added_by_hand(stream, folder):
     put(folder, "task.csv", task_csv())
     collect(stream, folder)
-    stream.add("task", rows(5))
+    stream.add("task", rows(5), replace=True)
     os.utime(folder / "task.csv", (1, 1))
     fetched = []
     assert collect(stream, folder, fetched).added == collect(stream, folder, fetched).added == []

@@ -37,7 +37,7 @@ def test_a_dropped_version_inherits_columns_settings_and_gate(stream, source, tm
         drain(stream)
     if first == "held":
         stream.rollback(0)
-    for data in (b"Export of March\n\n" + ODD + b"cat cat,animal\n", task_csv(1)):
+    for data in (b"Export of March\n\n" + ODD + b"cat cat,animal\n", task_csv() + b"red red,colour\n"):
         put(source, "a.csv", data)
         assert tick(stream, source)[-1] == ("a", "learn")
         assert settings.items() <= stream.show().steps[0].settings.items()

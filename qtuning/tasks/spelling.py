@@ -1,0 +1,48 @@
+"""Labels that differ only by case or spacing are one label."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from qtuning.tasks.data import TaskData
+from qtuning.tasks.labels import label_counts, with_labels_renamed
+
+
+def labels_in_use(rows: TaskData) -> Counter[str]:
+    """How many rows have each label, over all splits."""
+    return sum((Counter(label_counts(table)) for table in rows.splits.values()), Counter())
+
+
+def usual_spellings(own: Mapping[str, int], known: Mapping[str, int]) -> dict[str, str]:
+    """For each of the `own` labels that has a usual spelling other than its own, that spelling.
+
+    Both arguments count rows by label. The usual spelling is the commonest `known` one, or else the commonest of `own`.
+    A label that is known itself stays, so a task that already has two spellings keeps both.
+    """
+    ranked = sorted({*known, *own}, key=lambda label: (label in known, known.get(label, 0), own.get(label, 0), label))
+    usual = {_folded(label): label for label in ranked}
+    return {label: usual[_folded(label)] for label in own if label not in known and usual[_folded(label)] != label}
+
+
+def respelled(rows: TaskData, known: Mapping[str, int]) -> TaskData:
+    """The rows with each label in its usual spelling, given how many rows the task has of each label."""
+    names = usual_spellings(labels_in_use(rows), known)
+    if not names:
+        return rows
+    shown = "; ".join(f"{old!r} as {new!r}" for old, new in sorted(names.items())[:5])
+    note = f"Labels that differ only by case, spacing or a final .0 were read as one: {shown}."
+    tables = {split: with_labels_renamed(table, names) for split, table in rows.splits.items()}
+    return replace(rows, notes=(*rows.notes, note), **tables)
+
+
+def spelled_twice(labels: Collection[str]) -> list[str]:
+    """Those of the labels that differ from another of them only by case or spacing."""
+    counts = Counter(map(_folded, labels))
+    return [label for label in labels if counts[_folded(label)] > 1]
+
+
+def _folded(label: str) -> str:
+    """A space between digits stays, since `1 12` and `11 2` are different codes. pandas writes `1` as `1.0`."""
+    label = re.sub(r"^(-?\d+)\.0$", r"\1", label)
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(label.casefold().split()))
