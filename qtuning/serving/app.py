@@ -17,8 +17,19 @@ from pydantic import ValidationError
 from starlette.requests import ClientDisconnect
 
 from qtuning.errors import InputError, MachineError, NotFoundError, StoreError
+from qtuning.serving.absence import why_absent
 from qtuning.serving.access import TOKEN_VARIABLE, Access
-from qtuning.serving.bodies import BODY_BYTES, BODY_ITEMS, Answers, Health, Problem, Question, Readiness, Tasks
+from qtuning.serving.bodies import (
+    BODY_BYTES,
+    BODY_ITEMS,
+    Answers,
+    Health,
+    Problem,
+    Question,
+    Readiness,
+    ServedTask,
+    Tasks,
+)
 from qtuning.serving.follower import log
 from qtuning.serving.service import BusyError, Service
 
@@ -31,9 +42,17 @@ _REFUSALS = {
     429: "The waiting line is full.",
     503: "The store or the GPU cannot give what the request needs, or the server is stopping.",
 }
+_EXAMPLE = {"label": "lost_card", "probabilities": {"card_declined": 0.04, "lost_card": 0.96}, "unsure": False}
+_RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {"model": Problem, "description": meaning} for status, meaning in _REFUSALS.items()
+}
+_GUARDED: dict[int | str, dict[str, Any]] = {status: _RESPONSES[status] for status in (401, 403)}
 _PREDICT: dict[str, Any] = {
     "response_model": Answers,
-    "responses": {status: {"model": Problem, "description": meaning} for status, meaning in _REFUSALS.items()},
+    "responses": {
+        200: {"content": {"application/json": {"example": {"revision": 6, "results": [_EXAMPLE]}}}},
+        **_RESPONSES,
+    },
     "openapi_extra": {
         "requestBody": {"required": True, "content": {"application/json": {"schema": Question.whole_schema()}}}
     },
@@ -80,13 +99,26 @@ def make_app(service: Service, access: Access) -> FastAPI:
         finally:
             metrics.requests.labels(status).inc()
 
-    @app.get("/v1/tasks", dependencies=guarded)
+    @app.get("/v1/tasks", dependencies=guarded, responses=_GUARDED)
     async def tasks() -> Tasks:
         """The tasks that answer, in the order of their arrival."""
         served = follower.served
         return Tasks(
             revision=served.current.number, tasks=list(served.tasks.values()), releases=served.current.revision.releases
         )
+
+    absent = {"model": Problem, "description": "The task does not answer, and `detail` says why."}
+
+    @app.get("/v1/tasks/{name}", dependencies=guarded, responses={**_GUARDED, 404: absent, 422: {"model": Problem}})
+    def task(name: str) -> ServedTask:
+        """One task, or why it does not answer."""
+        served = follower.served
+        if found := next((one for one in served.tasks.values() if one.name == name), None):
+            return found
+        try:
+            raise HTTPException(404, why_absent(served, follower.at, name))
+        except StoreError as error:
+            raise HTTPException(404, "The store, which could say why, does not answer.") from error
 
     @app.get("/healthz")
     async def health(request: Request, bearer: Bearer) -> Health:
@@ -103,7 +135,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
         response.status_code = 200 if service.has_room else 503
         return Readiness(ready=service.has_room)
 
-    @app.get("/metrics", dependencies=guarded, response_class=Response)
+    @app.get("/metrics", dependencies=guarded, response_class=Response, responses=_GUARDED)
     async def scrape() -> Response:
         """In Prometheus's text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)

@@ -72,6 +72,7 @@ class ServedTask(Record):
     kind: TaskKind
     paired: bool = Field(description="Whether each item needs a text_pair.")
     labels: list[str]
+    threshold: float | None = Field(description="With several labels a text, the probability from which one applies.")
     score: float = Field(description="On its test rows, when it was learned.")
     metric: str
     revision: int = Field(description="The revision that published its snapshot.")

@@ -209,6 +209,7 @@ class Follower:
             kind=snapshot.kind,
             paired=snapshot.paired,
             labels=snapshot.readout.get("labels", []),
+            threshold=snapshot.readout.get("threshold"),
             score=task.score,
             metric=objects.load(task.step, Step).scores.metric,
             revision=task.revision,

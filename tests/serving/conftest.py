@@ -43,6 +43,13 @@ class Running:
     http: httpx.Client
     service: Service
     uvicorn: object
+    thread: threading.Thread
+
+    def stop(self):
+        """Returns its port, which is free again."""
+        self.uvicorn.should_exit = True
+        self.thread.join()
+        return self.http.base_url.port
 
     def predict(self, *items, **fields):
         """Each item is a task and a text, and perhaps a second text."""
@@ -59,7 +66,7 @@ class Running:
 @pytest.fixture
 def serve(stream, tmp_path, monkeypatch):
     """Starts a real server on loopback, in a workspace of its own. It polls when told to, unless given `poll`."""
-    folders = (tmp_path / name for name in ("server", "second", "third"))
+    folders = (tmp_path / name for name in ("server", "second", "third", "fourth"))
 
     def start(
         *,
@@ -71,20 +78,21 @@ def serve(stream, tmp_path, monkeypatch):
         poll=3600,
         store=None,
         any_revision=False,
+        port=0,
     ):
         monkeypatch.setattr(follower_module, "POLL_SECONDS", poll)
         folder = next(folders)
         Stream.clone(store or stream.status().store, folder)
         service = Service(Follower(Workspace.open(folder), at, max_prompts, any_revision), max_waiting, max_tokens)
         server = make_server(make_app(service, access or Access()))
-        listener = cleanup.enter_context(listen("127.0.0.1", 0))
+        listener = cleanup.enter_context(listen("127.0.0.1", port))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         cleanup.callback(thread.join)
         cleanup.callback(setattr, server, "should_exit", True)
         http = cleanup.enter_context(httpx.Client(base_url=url_of(listener), timeout=30, trust_env=False))
         http.get("/readyz").raise_for_status()
-        return Running(http, service, server)
+        return Running(http, service, server, thread)
 
     with contextlib.ExitStack() as cleanup:
         yield start

@@ -183,6 +183,7 @@ def test_tasks_metrics_and_the_openapi_document(serve, stream):
         "kind": "classification",
         "paired": False,
         "labels": ["animal", "colour", "number"],
+        "threshold": None,
         "score": stream.show().scores["a"].score,
         "metric": "accuracy",
         "revision": 4,

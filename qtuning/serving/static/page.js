@@ -5,29 +5,61 @@ const POLL_MS = 3000;
 const PATIENCE_MS = 20000;
 const REFUSED = "That token was refused.";
 const DEGRADED = { unavailable: "cannot reach its store", damaged: "has found damage in its store" };
+const REFUSALS = {
+  413: "This text is too long to send. Shorten it.",
+  429: "The server is busy with other requests. Try again in a moment.",
+  503: "The server cannot answer this now. Try again in a moment. If it stays so, the server's log says why.",
+};
 
 const part = (id) => document.getElementById(id);
 let tasks = new Map();
-let chosen = null; // It stays as it is when its task goes, until the person picks another.
+let releases = {};
+let chosen = history.state?.chosen ?? null; // It stays as it is when its task goes, until the person picks another.
+let gone = ""; // Why the chosen task does not answer.
 let token = "";
 let turn = 0; // An answer to an earlier question is dropped.
 let busy = false;
+let problem = null;
 
-async function ask(path, body) {
-  const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
+class Unreachable extends Error {}
+class TimedOut extends Error {}
+class NeedsToken extends Error {}
+class NotFound extends Error {}
+
+async function ask(path, body, bearer = token) {
+  const headers = { "Content-Type": "application/json", ...(bearer && { Authorization: `Bearer ${bearer}` }) };
   const stop = new AbortController();
   const timer = setTimeout(() => stop.abort(), PATIENCE_MS);
   const request = { method: body ? "POST" : "GET", headers, body: JSON.stringify(body), signal: stop.signal };
   const response = await fetch(path, request).catch(() => null);
   const reply = await response?.json().catch(() => null);
   clearTimeout(timer);
-  if (stop.signal.aborted) throw new Error(`Timed out: the server did not answer in ${PATIENCE_MS / 1000} seconds.`);
-  if (!response) throw new Error("The server cannot be reached. It may have stopped.");
-  if (path.startsWith("v1/")) part("entrance").hidden = response.status !== 401;
-  if (response.status === 401) throw new Error(token ? REFUSED : "This server wants a token.");
-  if (response.status === 429) throw new Error("The server is busy. Try again in a moment.");
-  if (!response.ok || !reply) throw new Error(reply?.detail ?? `The server answered ${response.status}.`);
-  return reply;
+  if (stop.signal.aborted) throw new TimedOut(`Timed out: the server did not answer in ${PATIENCE_MS / 1000} seconds.`);
+  if (!response) throw new Unreachable("The server cannot be reached. It may have stopped.");
+  if (response.status === 401) {
+    if (bearer === token) askForToken();
+    throw new NeedsToken(REFUSED);
+  }
+  if (response.ok && reply) return reply;
+  const message = REFUSALS[response.status] ?? reply?.detail ?? `The server answered ${response.status}.`;
+  throw response.status === 404 ? new NotFound(message) : new Error(message);
+}
+
+function askForToken() {
+  if (!part("entrance").hidden) return;
+  part("wanted").textContent = token ? "The server no longer accepts your token. Enter its new one." : "This server wants a token.";
+  token = part("token").value = "";
+  part("entrance").hidden = false;
+  part("token").focus();
+  clear();
+}
+
+function leaveEntrance() {
+  if (part("entrance").hidden) return;
+  const hadFocus = part("entrance").contains(document.activeElement);
+  part("entrance").hidden = true;
+  showProblem(null);
+  if (hadFocus) part("text").focus();
 }
 
 function element(name, ...children) {
@@ -36,37 +68,79 @@ function element(name, ...children) {
   return made;
 }
 
+// A line may break after the marks that join a name's words.
+const breakable = (name) => name.split(/(?<=[_./])/).flatMap((word) => [word, element("wbr")]);
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
+function showProblem(error) {
+  problem = error;
+  part("problem").textContent = error?.message ?? "";
+}
+
 function clear() {
-  for (const id of ["problem", "unsure", "cut", "verdict", "probabilities", "output"]) part(id).replaceChildren();
+  for (const id of ["unsure", "cut", "verdict", "probabilities", "output"]) part(id).replaceChildren();
+  showProblem(null);
   turn += 1;
   busy = false;
   describe();
 }
 
+function about(task) {
+  const released = Object.hasOwn(releases, task.name) ? `, and released alone at revision ${releases[task.name]}` : "";
+  const facts = `Learned at revision ${task.revision}${released}. Its ${task.metric} on test examples is ${task.score.toFixed(3)}.`;
+  if (task.threshold === null) return facts;
+  return `${facts} A text can get several labels or none: each label applies if its own probability is ${percent(task.threshold)} or more.`;
+}
+
 function describe() {
   const task = tasks.get(chosen);
-  const gone = chosen !== null && !task;
   part("second").hidden = !task?.paired;
-  part("about").textContent = task ? `${task.metric} ${task.score.toFixed(3)}, learned at revision ${task.revision}` : "";
-  part("gone").textContent = gone ? `The task ${chosen} is gone: it no longer answers. Choose another.` : "";
-  part("predict").disabled = busy || !task;
+  part("about").textContent = task ? about(task) : "";
+  part("gone").textContent = gone && `The task ${chosen} is gone. ${gone} Choose another.`;
+  part("predict").disabled = !task || !part("entrance").hidden;
+  part("predict").ariaDisabled = busy || part("predict").disabled; // A disabled button would lose the focus.
   part("busy").textContent = busy ? "Waiting for the server…" : "";
 }
 
+function news(before, now) {
+  if (!before) return `The task ${now.name} answers again, from the version learned at revision ${now.revision}.`;
+  const change = now.revision < before.revision ? "went back to an earlier version" : "has a newer version";
+  return `The task ${now.name} ${change}, learned at revision ${now.revision}. Its answers may differ, so ask again.`;
+}
+
+async function whyGone(name) {
+  const error = await ask(`v1/tasks/${encodeURIComponent(name)}`).catch((error) => error);
+  return error instanceof NotFound ? error.message : "It no longer answers.";
+}
+
 async function listTasks() {
-  const { revision, tasks: listed } = await ask("v1/tasks");
-  part("revision").textContent = `Revision ${revision} ·`;
-  if (JSON.stringify(listed) !== JSON.stringify([...tasks.values()])) {
-    const before = tasks.get(chosen)?.revision;
+  const reply = await ask("v1/tasks");
+  const listed = reply.tasks;
+  const before = tasks.get(chosen);
+  part("revision").textContent = `Revision ${reply.revision} ·`;
+  releases = reply.releases;
+  if (!part("task").length || JSON.stringify(listed) !== JSON.stringify([...tasks.values()])) {
     tasks = new Map(listed.map((task) => [task.name, task]));
-    chosen ??= listed[0].name;
+    chosen ??= listed[0]?.name ?? null;
     const options = listed.map(({ name }) => new Option(name, name, false, name === chosen));
     if (!tasks.has(chosen)) options.unshift(Object.assign(new Option("Choose a task", "", false, true), { disabled: true }));
     part("task").replaceChildren(...options);
-    if (tasks.get(chosen)?.revision !== before) clear();
+    history.replaceState({ chosen }, "");
+  }
+  const [name, now] = [chosen, tasks.get(chosen)];
+  if (now?.revision !== before?.revision) {
+    part("news").textContent = now && (before || gone) ? news(before, now) : "";
+    gone = "";
+    clear();
   }
   part("question").hidden = chosen === null;
+  leaveEntrance();
   describe();
+  if (name !== null && !now && !gone) {
+    const why = await whyGone(name);
+    if (name === chosen && !tasks.has(name)) gone = why;
+    describe();
+  }
 }
 
 async function predict() {
@@ -76,19 +150,26 @@ async function predict() {
   if (task.paired && !item.text_pair.trim()) throw new Error("Type the second text too.");
   const mine = turn;
   busy = true;
+  part("news").textContent = "";
   describe();
   const { results: [result], cut } = await ask("v1/predict", { items: [item] }).catch(async (error) => {
-    if (!error.message.startsWith("Timed out")) await listTasks().catch(() => {});
+    if (error instanceof NotFound) await listTasks().catch(() => {});
     throw error;
   });
-  if (mine !== turn) return;
-  if (result.unsure) part("unsure").textContent = "Unsure: this text is unlike the rows that the task learned from.";
+  if (mine === turn) showAnswer(result, cut);
+}
+
+function showAnswer(result, cut) {
+  part("answer").classList.toggle("unsure", Boolean(result.unsure));
+  if (result.unsure) {
+    part("unsure").textContent =
+      "Unsure: this text is unlike the task's examples. The figures only compare the labels with each other, and none may fit.";
+  }
   if (cut) part("cut").textContent = "The text was cut at the task's length limit, and the rest was not read.";
   part("output").textContent = result.output === "" ? "(an empty output)" : result.output;
   for (const [label, value] of Object.entries(result.probabilities ?? {}).sort((a, b) => b[1] - a[1])) {
     const bar = Object.assign(element("progress"), { value });
-    const share = `${(100 * value).toFixed(1)}%`;
-    const row = element("tr", element("th", label), element("td", bar), element("td", share));
+    const row = element("tr", element("th", ...breakable(label)), element("td", bar), element("td", percent(value)));
     row.classList.toggle("chosen", (result.labels ?? [result.label]).includes(label));
     part("probabilities").append(row);
   }
@@ -98,36 +179,42 @@ async function predict() {
 async function enter() {
   const typed = part("token").value.trim();
   if (!/^[ -~]+$/.test(typed)) throw new Error(`${REFUSED} It holds a character that no token has, such as a curly quote.`);
+  await ask("v1/tasks", undefined, typed);
   token = typed;
   await listTasks();
 }
 
 async function follow() {
-  let news = "";
+  const notes = [];
   try {
-    const { store } = await ask("healthz");
-    if (store !== "ok") news = `Degraded: the server ${DEGRADED[store]}, so its tasks may be out of date.`;
-    if (part("entrance").hidden) await listTasks();
-    if (part("entrance").hidden && chosen === null) news ||= "No task answers at this revision.";
+    const { store, stopped } = await ask("healthz");
+    if (problem instanceof Unreachable) showProblem(null);
+    if (store !== "ok") notes.push(`Degraded: the server ${DEGRADED[store]}, so its tasks may be out of date.`);
+    if (stopped?.length) notes.push(`Degraded: an erasure has stopped ${stopped.join(", ")}.`);
+    await listTasks();
+    if (!tasks.size) notes.push("No task answers at this revision.");
   } catch (error) {
-    if (part("entrance").hidden) news = error.message;
+    if (!(error instanceof NeedsToken) && error.message !== problem?.message) notes.push(error.message);
   }
-  part("health").textContent = news;
+  part("health").textContent = notes.join(" ");
   setTimeout(follow, POLL_MS);
 }
 
 for (const [form, work] of [["entrance", enter], ["question", predict]]) {
   part(form).addEventListener("submit", async (event) => {
     event.preventDefault();
+    if (busy) return;
     clear();
     const mine = turn;
-    await work().catch((error) => mine === turn && (part("problem").textContent = error.message));
+    await work().catch((error) => mine === turn && showProblem(error));
     if (mine === turn) busy = false;
     describe();
   });
 }
 part("task").addEventListener("change", () => {
   chosen = part("task").value;
+  history.replaceState({ chosen }, "");
+  gone = part("news").textContent = "";
   clear();
 });
 for (const id of ["text", "pair"]) part(id).addEventListener("input", clear);
