@@ -60,7 +60,7 @@ class VersionPair:
         if self.kind.is_plain:
             return Comparison.model_validate(size | self._compare_texts(table))
         was, now = (side.predicted(table) for side in sides)
-        as_now = [self.kind.renamed(answer, self._renamed) for answer in was]
+        as_now = [self.kind.renamed(answer, self._renamed) or answer for answer in was]
         fixed, broken, tosses = list[ChangedAnswer](), list[ChangedAnswer](), dict[int, bool]()
         for key, row, old, *answers in zip(twin_keys(table).tolist(), table.to_pylist(), was, as_now, now, strict=True):
             pair = [row_score(row[self.kind.truth], answer, self.metric) for answer in answers]

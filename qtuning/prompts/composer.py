@@ -72,8 +72,8 @@ class Composer(nn.Module):
 
     def prefix_alone(self) -> Prompt:
         """The shared prefix as a prompt of its own, for memory retention. Only its tokens get a gradient."""
-        bias = self.attention_bias
-        bias = None if bias is None else bias.detach()[..., :1].expand(-1, -1, len(self.prefix))
+        own = self.attention_bias
+        bias = None if own is None else own.detach()[..., :1].expand(-1, -1, len(self.prefix))
         return Prompt(self.prefix * self.scale, bias, ahead=None if self.ahead is None else self.ahead.detach())
 
     @torch.no_grad()

@@ -97,7 +97,7 @@ class Learner(Protocol):
     """What the user should know about how the training rows were read."""
 
     @staticmethod
-    def load(backbone: Any, values: dict[str, Any], tensors: dict[str, Tensor]) -> Readout:
+    def load(backbone: Any, values: dict[str, Any], tensors: dict[str, Tensor], /) -> Readout:
         """The readout with this stored `state`."""
 
     def encode(self, table: pa.Table) -> list[Example]: ...

@@ -30,7 +30,7 @@ class MixedRevision(Revision):
         self.retired = base.retired.overlaid({task: at.retired.get(task) for task, at in sources.items()})
 
     def for_task(self, task: str | None) -> Revision:
-        if task not in self._sources or task not in self.tasks:
+        if task is None or task not in self._sources or task not in self.tasks:
             return self
         relearned = {name: one for name, one in self._relearned.items() if name == task}
         return MixedRevision(str(self.tag), self._sources[task], {}, relearned)

@@ -74,8 +74,11 @@ def relabelled(base: TaskData, relabel: Relabel) -> tuple[TaskData, RowChanges]:
 
 def beside_twins(known: Mapping[str, pa.Table], fresh: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
     """The `fresh` rows by split, with each training row whose twins are all held out moved to their split."""
-    moved, trained = dict(fresh), twin_keys(known["train"]) if len(fresh["train"]) else None
-    for split in () if trained is None else ("test", "validation"):
+    moved = dict(fresh)
+    if not len(fresh["train"]):
+        return moved
+    trained = twin_keys(known["train"])
+    for split in ("test", "validation"):
         held_out = np.concatenate([twin_keys(side[split]) for side in (known, fresh)])
         moves = np.isin(twin_keys(moved["train"]), np.setdiff1d(held_out, trained))
         moved[split] = pa.concat_tables([moved[split], moved["train"].filter(pa.array(moves))])

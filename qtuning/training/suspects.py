@@ -29,7 +29,7 @@ def suspect_rows(
     with device_faults(backbone.device, blames_task=False):
         prompt = snapshot.prompt.to(backbone.device)
         for part in np.array_split(shuffled, math.ceil(len(shuffled) / JUDGED_TOGETHER)):
-            table, groups, weights = (column.take(part) for column in rows)
+            table, groups, weights = rows.table.take(part), rows.groups[part], rows.weights[part]
             if labels_of(table):
                 learner = new_learner(backbone, snapshot.kind, table, settings)
                 for suspect in learner.suspects(

@@ -104,7 +104,7 @@ class Submission:
             self.workspace,
             self.task,
             is_repeat=partial(self._repeats, draft),
-            rows=lambda: rows and store_rows(store.objects, rows),
+            rows=lambda: None if rows is None else store_rows(store.objects, rows),
             **{name: getattr(draft, name) for name in _GIVEN},
         )
         warnings = added.warnings

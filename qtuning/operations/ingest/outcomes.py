@@ -102,7 +102,7 @@ def skip(workspace: Workspace, base: Revision, item: Pending, flow_run: str | No
         why = "is the old stream's last whole file" if item.arrival and item.arrival.reference else "changes no row"
         return Proposal("skip", state, f"arrival {item.number} {why}", item.task)
 
-    revision = commit(workspace, propose, reason=item.arrival and item.arrival.reason, flow_run=flow_run)
+    revision = commit(workspace, propose, reason=item.arrival.reason if item.arrival else None, flow_run=flow_run)
     return _outcome(revision, item) if revision else None
 
 

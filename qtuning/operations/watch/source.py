@@ -44,3 +44,4 @@ class Source(Protocol):
 
     def close(self) -> None:
         """Deletes any local copy that reading made, such as a clone."""
+        return

@@ -1,5 +1,7 @@
 """One tick outside any schedule, for cron, Airflow and CI."""
 
+from contextlib import closing
+
 from qtuning.errors import StoreUnavailableError
 from qtuning.operations.ingest.attempts import FileMarks
 from qtuning.operations.watch.collection import Collected, Collection
@@ -12,7 +14,7 @@ def collect_once(workspace: Workspace, location: str, repo: str | None, rev: str
     """A source that fails is a problem in the result, since what is in the inbox does not need it."""
     source = open_watched(location, repo, rev)
     require_outside(source, workspace)
-    with workspace.locked("ingest"):
+    with closing(source), workspace.locked("ingest"):
         collection = Collection(workspace, source, FileMarks(workspace), settle)
         try:
             collection.collect()

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from qtuning import ReadOptions, Stream
-from qtuning.errors import DamagedStoreError, InputError
+from qtuning.errors import InputError
 from qtuning.prompts.snapshot import Snapshot
 from qtuning.prompts.start_queue import StartQueue
 from qtuning.records import RowChanges
