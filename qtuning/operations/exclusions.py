@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -39,22 +39,32 @@ def with_exclusion(head: Revision, task: str | None, whole_task: bool, identitie
     return head.excluded.with_changes({sha256(canonical(exclusion.model_dump(mode="json")))[:16]: exclusion})
 
 
-def without_erased(head: Revision, task: str, rows: TaskData, *, lifting: bool) -> tuple[TaskData, int]:
-    """The rows that were not erased, and how many were. With `lifting`, erasures of the whole task do not count."""
+def erased_test(
+    head: Revision, task: str | None, *, lifting: bool = False
+) -> Callable[[Mapping[str, Any]], bool] | None:
+    """The test for whether a row of this task was erased, or None if no erasure covers the task.
+
+    A task of None stands for any task. With `lifting`, erasures of the whole task do not count.
+    """
     by_salt: defaultdict[str, set[str]] = defaultdict(set)
     for exclusion in head.excluded.values():
-        if exclusion.task in (None, task) and not (lifting and exclusion.whole_task):
+        if (task is None or exclusion.task in (None, task)) and not (lifting and exclusion.whole_task):
             by_salt[exclusion.salt].update(exclusion.fingerprints)
-    if not by_salt:
-        return rows, 0
 
-    def is_allowed(row: Mapping[str, Any]) -> bool:
+    def is_erased(row: Mapping[str, Any]) -> bool:
         forms = {identity(row, with_truth=False), identity(row, with_truth=True)}
-        return not any(_fingerprint(salt, form) in erased for salt, erased in by_salt.items() for form in forms)
+        return any(_fingerprint(salt, form) in erased for salt, erased in by_salt.items() for form in forms)
 
+    return is_erased if by_salt else None
+
+
+def without_erased(head: Revision, task: str, rows: TaskData, *, lifting: bool) -> tuple[TaskData, int]:
+    """The rows that were not erased, and how many were."""
+    if (is_erased := erased_test(head, task, lifting=lifting)) is None:
+        return rows, 0
     tables = {}
     for split, table in rows.splits.items():
-        allowed = [is_allowed(row) for batch in table.to_batches(8192) for row in batch.to_pylist()]
+        allowed = [not is_erased(row) for batch in table.to_batches(8192) for row in batch.to_pylist()]
         tables[split] = table.filter(pa.array(allowed, pa.bool_()))
     erased = sum(rows.counts.values()) - sum(map(len, tables.values()))
     return replace(rows, **tables) if erased else rows, erased

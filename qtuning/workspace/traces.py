@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Collection
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from qtuning.lineage.remote import LOCAL_REMOTE
@@ -52,7 +53,7 @@ def remove_abandoned_scratch(private: Path) -> None:
 def _dvc_caches(root: Path) -> set[Path]:
     """The view's own cache, and any that DVC's config names for this workspace or for all of the user's."""
     caches = {root / ".dvc/cache"}
-    if (root / ".dvc").is_dir():
+    if (root / ".dvc").is_dir() and find_spec("dvc"):  # A server's small install has no DVC.
         from dvc.config import Config, ConfigError
 
         for folder in (None, str(root / ".dvc")):
