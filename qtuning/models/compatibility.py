@@ -43,6 +43,7 @@ def resolve_settings(pin: ModelPin, settings: AnySettings) -> AnySettings:
         raise SettingError("queue.use=start does not go with method=paper. Use attend.")
 
     def addition(key: str, value: bool | str, obstacle: str | None = None, usual: bool = True) -> bool:
+        """Whether one of our additions to the paper is on. `obstacle` names what rules it out, if anything does."""
         obstacle = "method=paper" if paper else obstacle
         if value is True and obstacle:
             raise SettingError(f"{key}=true does not go with {obstacle}. Leave it at auto.")

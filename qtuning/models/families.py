@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from qtuning.records import FamilyName
 
 DIFFERENCE_WEIGHT = 2.0
-"""Of how a pair's texts differ, in an encoder's pooled states. Stored heads were fitted to it, so it never changes."""
+"""Scales the difference between a pair's two texts in an encoder's features. Stored heads need this exact value."""
 
 
 @dataclass(frozen=True)
@@ -16,12 +16,12 @@ class Family:
     network: str
     """Its class in `qtuning.models`: a `Network` if it writes, and else a whole `Backbone`."""
     auto_class: str
-    """Of transformers."""
+    """The class of transformers that loads it."""
     attention: tuple[str, ...] = ("isolated", "joint")
     """The modes that it can run in, the default first."""
     precisions: tuple[str, ...] = ("float32", "bfloat16")
     writes: bool = True
-    """If not, a head reads its states."""
+    """Whether it generates text. If not, a classification head reads its hidden states."""
     one_sequence: bool = False
     """Whether the target continues the input, so that both share the model's positions with the prompt."""
     peft: tuple[str, str] | None = None
@@ -29,7 +29,7 @@ class Family:
     multilingual: str = "Qwen/Qwen2.5-0.5B"
     """What to suggest for texts that a model of this family cannot read."""
     own_networks: Mapping[str, str] = field(default_factory=dict)
-    """For the architectures that `network` cannot run as it is."""
+    """By `model_type`, the class to use for an architecture that `network` cannot run."""
 
 
 FAMILIES: dict[FamilyName, Family] = {

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 import transformers
-from huggingface_hub.constants import HF_HUB_OFFLINE
 from safetensors import SafetensorError
 from torch import nn
 from torch.utils.checkpoint import checkpoint
@@ -21,10 +20,10 @@ from qtuning.errors import ModelError, SettingError
 from qtuning.models.attention import hooks
 from qtuning.models.backbone import Backbone
 from qtuning.models.compatibility import resolve_settings
-from qtuning.models.device import device_faults, training_precision
+from qtuning.models.device import device_faults, training_precision, use_prebuilt_kernels
 from qtuning.models.families import FAMILIES
 from qtuning.models.generator import Generator
-from qtuning.models.hub import explained
+from qtuning.models.hub import download_weights
 from qtuning.models.pins import check_unchanged, read_config
 from qtuning.records import ModelPin
 from qtuning.settings import Machine
@@ -32,7 +31,7 @@ from qtuning.settings.method import MethodSettings
 
 
 def load_backbone(pin: ModelPin, settings: MethodSettings, machine: Machine) -> Backbone:
-    """Only settings that are fixed when a stream starts count here, so one backbone serves every revision."""
+    """Loads the model. It reads only settings that are fixed at `init`, so one backbone serves every revision."""
     device = choose_device(machine.device)
     if machine.threads != "auto":
         torch.set_num_threads(machine.threads)
@@ -41,34 +40,37 @@ def load_backbone(pin: ModelPin, settings: MethodSettings, machine: Machine) -> 
     model = load_frozen(pin, device, **options)
     family = FAMILIES[pin.family]
     network = pkgutil.resolve_name(f"qtuning.models.{family.own_networks.get(model.config.model_type, family.network)}")
-    if family.writes:
-        backbone = Generator(pin, model, network(model, attention), attention)
-    else:
-        backbone = network(pin, model, attention, settings.encoder.pooling)
+    with device_faults(device, blames_task=False):
+        if family.writes:
+            backbone = Generator(pin, model, network(model, attention), attention)
+        else:
+            backbone = network(pin, model, attention, settings.encoder.pooling)
     if machine.checkpointing:
         checkpoint_layers(model)
     return backbone
 
 
 def load_frozen(pin: ModelPin, device: torch.device, **options: Any) -> PreTrainedModel:
-    """It reads safetensors only, and never runs a model's own code."""
+    """Loads the transformers model from safetensors, and never runs code that comes with it."""
     check_unchanged(pin)
     read_config(pin)
     logging.set_verbosity_error()
     logging.disable_progress_bar()
-    options = {"dtype": torch.float32, "revision": None if pin.local else pin.commit, **options}
+    # Given a Hub id, transformers asks for optional files on every load, and retries if the Hub does not answer.
+    folder = pin.id if pin.local else download_weights(pin.id, pin.commit)
+    options = {"dtype": torch.float32, "local_files_only": True, **options}
     try:
         model, found = getattr(transformers, FAMILIES[pin.family].auto_class).from_pretrained(
-            pin.id, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
+            folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True, **options
         )
     except (OSError, SafetensorError) as error:
-        if not pin.local and isinstance(error, OSError) and (error.__cause__ or HF_HUB_OFFLINE):
-            raise explained(error, pin.id, pin.commit, "model.safetensors") from error
         cause = str(error).splitlines()[0]
         raise ModelError(f"{pin.id}: its safetensors weights did not load ({cause}). Check the model.") from error
     # transformers fills a missing weight at random, which would give other answers in every process.
     if missing := sorted(name for name in found["missing_keys"] if not name.startswith("pooler.")):
         raise ModelError(f"{pin.id}: its weights lack {missing[0]}. Choose a complete model.")
+    if device.type == "cuda":
+        use_prebuilt_kernels()
     with device_faults(device, blames_task=False):
         return model.requires_grad_(False).eval().to(device)
 
@@ -87,7 +89,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def _is_supported() -> bool:
-    """A GPU that is too old or too new for this torch counts as available, and fails at its first kernel."""
+    """Runs one kernel, because torch calls a GPU available even if it has no kernels built for it."""
     with device_faults(torch.device("cuda"), blames_task=False):
         try:
             torch.ones(1, device="cuda").add(1).item()
@@ -100,7 +102,7 @@ def _is_supported() -> bool:
 
 
 def checkpoint_layers(model: nn.Module) -> None:
-    """Each layer then keeps only its input, and runs again in the backward pass.
+    """Turns on gradient checkpointing: each layer keeps only its input, and runs again in the backward pass.
 
     transformers' own checkpointing acts only in training mode, which adds dropout.
     """
@@ -112,7 +114,7 @@ def checkpoint_layers(model: nn.Module) -> None:
 def _checkpointed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
-    # A prompt's keys and values leave a layer by the side. Only the non-reentrant kind keeps their gradient.
+    # A prompt's keys and values are not among a layer's outputs. Only non-reentrant checkpoints keep their gradient.
     # The second run must choose the kernels that the first one did.
     contexts = nullcontext(), training_precision(args[0].device)
     return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False, context_fn=lambda: contexts)

@@ -1,4 +1,4 @@
-"""Names one exact backbone. Nothing here imports torch."""
+"""Pins a model to one exact set of files, and reads those files. Nothing here imports torch."""
 
 import hashlib
 import json
@@ -19,18 +19,21 @@ def pin_model(name: str) -> ModelPin:
     if name and folder.is_dir():
         folder = folder.resolve()
         commit = _hash_folder(folder)
-        return ModelPin(id=str(folder), commit=commit, family=_family(name, folder / "config.json"), local=True)
+        pin = ModelPin(id=str(folder), commit=commit, family=_family(name, folder / "config.json"), local=True)
+        _refuse_decoder_that_embeds(pin)
+        return pin
     model_id, _, revision = name.partition("@")
     config = hub_file(model_id, revision or None, "config.json")
     # The Hub's cache keeps each file under snapshots/<commit>/.
     pin = ModelPin(id=model_id, commit=config.parent.name, family=_family(name, config))
     model_file(pin, "tokenizer.json")
+    _refuse_decoder_that_embeds(pin)
     require_weights(pin.id, pin.commit)
     return pin
 
 
 def check_unchanged(pin: ModelPin) -> None:
-    """A Hub commit cannot change, but a folder can."""
+    """Raises if a model's folder has changed since it was pinned. A Hub commit cannot change."""
     if pin.local and _hash_folder(Path(pin.id)) != pin.commit:
         raise ModelError(f"{pin.id}: the model's files changed after the stream pinned them. Put the originals back.")
 
@@ -42,6 +45,27 @@ def model_file(pin: ModelPin, name: str) -> Path:
     if not path.is_file():
         raise MissingFileError(f"{pin.id}: the pinned model folder has no {name}. Put the original files back.")
     return path
+
+
+def optional_json(pin: ModelPin, name: str) -> Any:
+    """A JSON file of the model, or None if it certainly has none. It raises if the Hub cannot say."""
+    try:
+        path = model_file(pin, name)
+    except MissingFileError:
+        return None
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ModelError(f"{pin.id}: its files are damaged ({name} is not JSON). Save it again.") from error
+
+
+def pooling_folder(pin: ModelPin) -> str | None:
+    """The folder of a sentence-transformers model's pooling module. None for any other model."""
+    modules = optional_json(pin, "modules.json") or []
+    try:
+        return next((module["path"] for module in modules if module["type"].endswith(".Pooling")), None)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ModelError(f"{pin.id}: its files are damaged (modules.json lists no modules). Save it again.") from error
 
 
 def read_config(pin: ModelPin) -> dict[str, Any]:
@@ -71,8 +95,17 @@ def _family(name: str, config_file: Path) -> FamilyName:
     return family
 
 
+def _refuse_decoder_that_embeds(pin: ModelPin) -> None:
+    """Such a model has a language model's config.json, but was trained to give a pooled vector and not to write."""
+    if FAMILIES[pin.family].one_sequence and pooling_folder(pin) is not None:
+        raise ModelError(
+            f"{pin.id} is an embedding model built on a decoder. qtuning runs a decoder as a model that writes, which "
+            f"this one no longer is. Choose an embedding model built on an encoder, such as {DEFAULT_MODEL}."
+        )
+
+
 def _hash_folder(folder: Path) -> str:
-    """Covers the files that decide what the model computes, so that a new README changes nothing."""
+    """A hash of the files that decide what the model computes, so that a new README changes nothing."""
     digest = hashlib.sha256()
     for pattern in ("config.json", "tokenizer.json", "*.safetensors"):
         paths = sorted(folder.glob(pattern))

@@ -1,6 +1,7 @@
 """What a sentence-transformers model says of itself."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -11,8 +12,9 @@ from qtuning.errors import ModelError, SettingError
 from qtuning.models.backbone import no_prompt
 from qtuning.models.encoder import Text
 from qtuning.models.loader import load_backbone
-from qtuning.models.pins import pin_model
+from qtuning.models.pins import DEFAULT_MODEL, model_file, pin_model
 from qtuning.models.presets import new_settings
+from qtuning.models.statement import stated_settings
 from qtuning.settings import Machine
 from tests.learners import tiny_pin
 from tests.streams import SMALL, drain, new_stream, rows
@@ -76,6 +78,49 @@ def test_a_statement_that_cannot_be_kept_is_refused(tmp_path):
         new_settings(pin, {})
     with pytest.raises(SettingError, match="text_prefix do not go with"):
         new_settings(tiny_pin("t5"), {"encoder.text_prefix": "x"})
+
+
+def test_a_copy_of_e5_keeps_its_prefix_under_any_name(tmp_path):
+    """transformers saves no file of sentence-transformers, and no name."""
+    pin = pin_model(DEFAULT_MODEL)
+    load_backbone(pin, new_settings(pin, {}), Machine(device="cpu")).model.half().save_pretrained(tmp_path / "ours")
+    shutil.copy(model_file(pin, "tokenizer.json"), tmp_path / "ours")
+    assert new_settings(pin_model(str(tmp_path / "ours")), {}).encoder.text_prefix == "query: "
+
+
+@pytest.mark.parametrize(
+    ("folder", "card", "prefix"),
+    [
+        ("multilingual-e5-base", "", "query: "),
+        ("models--intfloat--e5-large-v2/snapshots/abc", "", "query: "),
+        ("model", "---\nlicense: mit\n---\n\n# E5-base-v2\n", "query: "),
+        ("modernbert-embed-base", "", "classification: "),
+        ("phone5-base", "# Ours\nIt beats e5-base.\n# E5-base\n", ""),
+    ],
+)
+def test_a_folder_is_known_by_its_name_or_its_card(tmp_path, folder, card, prefix):
+    (tiny_model(tmp_path / folder) / "README.md").write_text(card)
+    assert new_settings(pin_model(str(tmp_path / folder)), {}).encoder.text_prefix == prefix
+
+
+@pytest.mark.parametrize(
+    ("folder", "card"), [("e5-base-tickets", ""), ("model", "---\nbase_model:\n- intfloat/e5-base\n---\n")]
+)
+def test_the_prefix_of_a_model_tuned_from_e5_is_asked_for(tmp_path, folder, card):
+    pin = stating(tmp_path / folder, {"pooling_mode": "mean"})
+    (tmp_path / folder / "README.md").write_text(card)
+    with pytest.raises(SettingError, match=r"derive from e5-base.*--set encoder.text_prefix=query: "):
+        new_settings(pin, {})
+    assert stated_settings(pin, ["encoder.text_prefix"]) == {"encoder.pooling": "mean"}
+    pin = stating(tmp_path / "e5-base-told", {}, prompts={"own": "ticket: "}, default_prompt_name="own")
+    assert new_settings(pin, {}).encoder.text_prefix == "ticket: "
+
+
+def test_an_embedding_model_built_on_a_decoder_is_refused(tmp_path):
+    modules = [{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]
+    (tiny_model(tmp_path, "qwen3") / "modules.json").write_text(json.dumps(modules))
+    with pytest.raises(ModelError, match="embedding model built on a decoder"):
+        pin_model(str(tmp_path))
 
 
 def test_a_text_prefix_is_the_same_as_typing_it_and_goes_with_an_export(tmp_path):
