@@ -79,7 +79,7 @@ class QTuningClassifier(ClassifierMixin, BaseEstimator):
         from qtuning.training.task import Task
         from qtuning.training.train import train
 
-        vars(self).pop("snapshot_", None)  # A fit that fails must not leave the old answers under new column names.
+        self.__dict__.pop("snapshot_", None)  # A fit that fails must not leave the old answers under new column names.
         with _as_value_errors():
             columns = self._checked_columns(X, reset=True)
             truth = _labels(y, len(columns[0]))

@@ -80,7 +80,7 @@ def test_pinning_and_counting_do_not_import_torch():
     [
         ({}, ("isolated", True, True, True)),
         ({"attention": "joint"}, ("joint", True, False, True)),
-        ({"method": "paper"}, ("joint", False, False, False)),
+        ({"method": "paper", "queue": {"use": "attend"}}, ("joint", False, False, False)),
         ({"prompt": {"gates": False}}, ("isolated", False, True, True)),
     ],
 )
@@ -95,7 +95,8 @@ def test_auto_is_decided_once(values, expected):
     [
         ({"attention": "causal"}, "attention=causal"),
         ({"method": "paper", "attention": "isolated"}, "method=paper"),
-        ({"method": "paper", "prompt": {"gates": True}}, "prompt.gates"),
+        ({"method": "paper"}, "queue.use=start"),
+        ({"method": "paper", "queue": {"use": "attend"}, "prompt": {"gates": True}}, "prompt.gates"),
         ({"attention": "joint", "prompt": {"depth": True}}, "prompt.depth"),
     ],
 )

@@ -48,6 +48,44 @@ def test_a_fault_of_the_machine_fails_the_run_and_leaves_the_inbox_waiting(tmp_p
     assert (stream.status().pending, stream.status().held) == (["a", "b"], [])
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Unexpected error from cudaGetDeviceCount(). Did you run some cuda functions before calling NumCudaDevices() "
+        "that might have already set an error? Error 802: system not yet initialized",
+        "cuda runtime error (802) : system not yet initialized",
+        "Found no NVIDIA driver on your system.",
+        "No CUDA GPUs are available",
+        "Failed to find C compiler. Please specify via CC environment variable or set triton.knobs.build.impl.",
+    ],
+)
+def test_a_driver_that_is_not_ready_or_a_missing_compiler_holds_no_arrival(tmp_path, monkeypatch, message):
+    stream = new_stream(tmp_path)
+    stream.add("a", rows())
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.nn.Module, "to", raising(RuntimeError(message)))
+        for _ in range(ATTEMPTS + 1):
+            with pytest.raises(MachineError, match="set device=cpu"):
+                drain(stream)
+    assert [outcome.kind for outcome in drain(stream)] == ["learn"]
+
+
+def test_any_error_inside_the_driver_s_or_triton_s_modules_is_the_machine_s():
+    def fail(module, error):
+        with device.device_faults(torch.device("cuda")):
+            exec("raise error", {"__name__": module, "error": error})
+
+    for module, error in [
+        ("triton.runtime.build", subprocess.CalledProcessError(1, "gcc")),
+        ("torch.cuda", AssertionError("Invalid device id")),
+    ]:
+        with pytest.raises(MachineError):
+            fail(module, error)
+    for message in ("CUDA error: device-side assert triggered", "Expected all tensors on one device: cuda:0 and cpu"):
+        with pytest.raises(RuntimeError, match=message):
+            fail("torch.nn.functional", RuntimeError(message))
+
+
 def test_a_row_that_does_not_fit_an_empty_gpu_holds_its_arrival(tmp_path, monkeypatch):
     monkeypatch.setattr(Encoder, "pooled", raising(FULL))
     assert "Lower train.max_tokens" in teach(new_stream(tmp_path), "a")[0].reason
