@@ -17,8 +17,8 @@ from benchmarks.streams import Dataset
 from qtuning.metrics.scores import Verdict, score_labels
 from qtuning.models.backbone import Backbone
 from qtuning.models.device import training_precision
-from qtuning.models.encoder import Text
 from qtuning.models.tokens.limits import length_sorted_batches, token_limit
+from qtuning.models.tokens.text import Text
 from qtuning.readouts.encoder.objective import crop
 from qtuning.settings import Settings
 from qtuning.training.hyperparameters import updates_for
@@ -132,5 +132,5 @@ class Embedder:
 
 
 def _cropped(row: dict[str, list[int]]) -> dict[str, list[int]]:
-    ids = crop(Text(row["input_ids"], [], None)).ids
+    ids = crop(Text(row["input_ids"], [], None)).cropped().ids
     return {name: values[: len(ids)] for name, values in row.items()} | {"input_ids": ids}

@@ -32,7 +32,8 @@ def onnx_files(readout: EncoderReadout, prompt: CachedPrompt, paired: bool) -> d
     attention = Attention(graph, encoder, mask, _layer_prompts(graph, prompt))
     layers, words = Layers(graph, encoder, attention), graph.op("Gather", encoder.embeddings, attention.pack(ids))
     outputs = layers.run(words, attention.pack(types[0]) if types else None)
-    states = layers.pooled(outputs, _stretches(graph, attention, ids, readout.tokenizer.tokenizer if paired else None))
+    spans = _spans(graph, attention, ids, readout.tokenizer.tokenizer if paired else None)
+    states = graph.op("LpNormalization", layers.means(outputs, spans), axis=2)
     if paired:
         whole, first, second = graph.ops(3, "Split", states, num_outputs=3)
         apart = graph.op("Mul", graph.op("Abs", graph.op("Sub", first, second)), DIFFERENCE_WEIGHT)
@@ -44,13 +45,13 @@ def onnx_files(readout: EncoderReadout, prompt: CachedPrompt, paired: bool) -> d
     }
 
 
-def _layer_prompts(graph: Graph, prompt: CachedPrompt) -> list[LayerPrompt]:
+def _layer_prompts(graph: Graph, prompt: CachedPrompt) -> dict[int, LayerPrompt]:
     bias = torch.zeros_like(prompt.keys[..., 0]) if prompt.attention_bias is None else prompt.attention_bias
     parts = prompt.keys.mT[:, :, None], prompt.values[:, :, None], bias[:, :, None, None]
-    return [LayerPrompt(*map(graph.constant, layer)) for layer in zip(*parts, strict=True)]
+    return {n: LayerPrompt(*map(graph.constant, layer)) for n, layer in enumerate(zip(*parts, strict=True))}
 
 
-def _stretches(graph: Graph, attention: Attention, ids: Value, pairs: Tokenizer | None) -> Value:
+def _spans(graph: Graph, attention: Attention, ids: Value, pairs: Tokenizer | None) -> Value:
     """Not every model has segment ids, so a pair's second text is found behind the first separator."""
     op = graph.op
     texts = op("Range", 0, op("Squeeze", op("Shape", ids, end=1)), 1)

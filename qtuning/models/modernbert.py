@@ -21,12 +21,14 @@ class ModernBert(Encoder):
         window = torch.where((places - places[:, None]).abs() <= config.sliding_window, 0.0, -torch.inf)[None]
         return [window if kind == "sliding_attention" else None for kind in config.layer_types]
 
-    def layer_outputs(self, plan: Plan, embedded: Tensor, positions: Tensor, types: Tensor) -> Sequence[Tensor]:
-        """Each goes through the final norm. Without it, a few huge tokens would be all of a layer's mean."""
-        model, outputs = self.model, []
-        states = model.embeddings(inputs_embeds=embedded)
-        turns = {kind: model.rotary_emb(states, positions, kind) for kind in set(model.config.layer_types)}
-        for layer, kind in zip(model.layers, model.config.layer_types, strict=True):
-            states = layer(states, position_embeddings=turns[kind], plan=plan)
+    def first_states(self, embedded: Tensor, positions: Tensor, types: Tensor) -> Tensor:
+        return self.model.embeddings(inputs_embeds=embedded)
+
+    def run_layers(self, plan: Plan, layers: range, states: Tensor, positions: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """Each output goes through the final norm. Without it, a few huge tokens would be all of a layer's mean."""
+        model, kinds, outputs = self.model, self.model.config.layer_types, []
+        turns = {kind: model.rotary_emb(states, positions, kind) for kind in set(kinds)}
+        for layer in layers:
+            states = model.layers[layer](states, position_embeddings=turns[kinds[layer]], plan=plan)
             outputs.append(model.final_norm(states))
-        return outputs
+        return states, outputs

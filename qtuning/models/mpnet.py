@@ -23,12 +23,6 @@ class MPNet(Encoder):
         """One learned bias serves all layers."""
         return [self.model.encoder.compute_position_bias(torch.empty(1, longest, device=self.device))[0]] * self.layers
 
-    def layer_outputs(self, plan: Plan, embedded: Tensor, positions: Tensor, types: Tensor) -> Sequence[Tensor]:
-        states = [self.model.embeddings(inputs_embeds=embedded, position_ids=positions)]
-        for layer in self.model.encoder.layer:
-            states.append(layer(states[-1], plan=plan))
-        return states[1:]
-
 
 class _Layer(GradientCheckpointingLayer):
     def __init__(self, stock: Any) -> None:

@@ -27,10 +27,12 @@ class Composer(nn.Module):
         attention_bias: Tensor | None = None,
         depth_layers: int = 0,
         ahead: Tensor | None = None,
+        hidden: Tensor | None = None,
     ) -> None:
         """`prefix`, `queue` and `tokens` are S, Q and E, each [tokens, width].
 
-        `attention_bias` is [layers, heads, prompts], with the prefix first and P last.
+        `attention_bias` is [layers, heads, prompts], with the prefix first and P last. `hidden` [layers] is the
+        fixed bias of the layers that the prompt is hidden from, and 0 for the others.
         """
         super().__init__()
         length, width = tokens.shape
@@ -44,6 +46,7 @@ class Composer(nn.Module):
         self.attention_bias = None if attention_bias is None else nn.Parameter(attention_bias)
         self.depth = nn.Parameter(torch.zeros(depth_layers, length, width)) if depth_layers else None
         self.ahead = None if ahead is None else nn.Parameter(ahead)
+        self.hidden = None if hidden is None else nn.Buffer(hidden[:, None, None])
 
     def forward(self) -> Prompt:
         queue = self.grown_queue()
@@ -56,6 +59,7 @@ class Composer(nn.Module):
             on_prefix = self.attention_bias[..., :1].expand(-1, -1, len(self.prefix))
             on_queue = self.attention_bias[..., 1:, None].expand(-1, -1, -1, length).flatten(2)
             bias = torch.cat([on_prefix, on_queue], dim=2)
+            bias = bias if self.hidden is None else torch.where(self.hidden == 0, bias, self.hidden)
         if self.depth is not None:
             depth = nn.functional.pad(self.depth, (0, 0, len(tokens) - length, 0))
         return Prompt(tokens, bias, depth, self.ahead)
@@ -64,6 +68,13 @@ class Composer(nn.Module):
     def frozen(self) -> Prompt:
         """The prompt as it is now, in tensors that later updates do not change."""
         return self().to(self.prefix.device)
+
+    def own_parts(self) -> Parts:
+        """The new prompt on the CPU, as `start_from` takes it. The attention bias is not masked in any layer."""
+        parts = self.frozen().to("cpu").own_parts(len(self.embedding))
+        if self.attention_bias is not None:
+            parts["gates"] = self.attention_bias.detach()[..., -1].to("cpu", copy=True)
+        return parts
 
     def grown_queue(self) -> Tensor:
         """The unweighted queue with the new prompt at its end."""
@@ -102,7 +113,8 @@ class Composer(nn.Module):
         weights, bias = torch.ones(len(sources)), self.attention_bias
         if self.u is not None and self.v is not None:
             weights = self.u.view(len(sources), -1).mean(dim=1) * self.v.mean()
-        biases = [None] * len(sources) if bias is None else bias[..., 1:].mean(dim=(0, 1)).tolist()
+        layers = slice(None) if self.hidden is None else self.hidden.flatten() == 0
+        biases = [None] * len(sources) if bias is None else bias[layers, :, 1:].mean(dim=(0, 1)).tolist()
         return tuple(
             Influence(source=source, weight=weight, gate=gate)
             for source, weight, gate in zip(sources, weights.tolist(), biases, strict=True)

@@ -34,6 +34,8 @@ class Hyperparameters:
     momentum: float = 0.9
     normalise_gradients: bool = False
     """Whether each parameter group's gradient is scaled to length 1 before Adam sees it."""
+    late: bool = False
+    """Whether the prompt is hidden from the first half of the layers."""
 
 
 # The bias on a generative model's prefix starts at 0, as a decoder puts its spare attention on the first position.
@@ -47,7 +49,7 @@ ATTENDING: dict[FamilyName, Hyperparameters] = {
 # In a short run Adam remembers the first, large gradients, and would hardly move once most examples are fitted.
 _SHORT = replace(_T5, update_bounds=(20, 1000), momentum=0.7, normalise_gradients=True)
 STARTING: dict[FamilyName, Hyperparameters] = {
-    "encoder": ATTENDING["encoder"],
+    "encoder": replace(ATTENDING["encoder"], late=True),
     "encoder-decoder": replace(
         _SHORT, rates=_T5.rates._replace(attention_bias=0.05, depth=0.035), initial_bias=(0.0, -4.0, -1.5)
     ),
@@ -64,7 +66,7 @@ With a bias of 0, even an untrained prompt wrecks the hidden states of MPNet and
 def hyperparameters_for(backbone: Backbone, settings: MethodSettings) -> Hyperparameters:
     """`train.rate` sets the prompt's learning rate, and the others keep their ratio to it."""
     found = (STARTING if settings.queue.use == "start" else ATTENDING)[backbone.pin.family]
-    if found is ATTENDING["encoder"] and backbone.width > TUNED_WIDTH:
+    if backbone.pin.family == "encoder" and backbone.width > TUNED_WIDTH:
         slower = _scaled(found.rates, (TUNED_WIDTH / backbone.width) ** 2)
         prefix, older, new = (bias + WIDE_BIAS for bias in found.initial_bias)
         rates = slower._replace(attention_bias=found.rates.attention_bias)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from qtuning.models.backbone import Backbone
 from qtuning.models.families import FAMILIES
+from qtuning.models.shared_layers import HIDDEN, shared_layers
 from qtuning.prompts.composer import Composer
 from qtuning.settings.method import MethodSettings
 from qtuning.training.hyperparameters import hyperparameters_for
@@ -37,6 +38,8 @@ def new_composer(backbone: Backbone, settings: MethodSettings, prefix: Tensor, o
     on_prefix, on_older, on_new = tuned.initial_bias
     bias = torch.tensor([on_prefix, *[on_older] * (len(older) // prompt.length), on_new])
     looks_ahead = prompt.gates and settings.attention == "joint" and FAMILIES[backbone.pin.family].one_sequence
+    late = tuned.late and prompt.gates and settings.attention == "isolated"
+    hidden = torch.where(torch.arange(backbone.layers) < shared_layers(backbone.layers), HIDDEN, 0.0)
     return Composer(
         prefix,
         older,
@@ -47,6 +50,7 @@ def new_composer(backbone: Backbone, settings: MethodSettings, prefix: Tensor, o
         attention_bias=bias.repeat(backbone.layers, backbone.heads, 1) if prompt.gates else None,
         depth_layers=backbone.layers if prompt.depth else 0,
         ahead=torch.full((backbone.layers, backbone.heads), AHEAD_BIAS) if looks_ahead else None,
+        hidden=hidden if late else None,
     ).to(backbone.device)
 
 

@@ -91,7 +91,7 @@ class Starting(QueueUse):
         backbone, task, settings, learner, sampler = self.run = run
         queue = StartQueue(new_prefix(backbone, settings)) if memory is None else StartQueue.from_bytes(memory)
         self.composer = new_composer(backbone, settings, queue.prefix)
-        self.origin = Entry((), queue.origin or self.composer.frozen().to("cpu").own_parts(settings.prompt.length))
+        self.origin = Entry((), queue.origin or self.composer.own_parts())
         self.queue = replace(queue.without(task.name) if run.unlearns else queue, origin=self.origin.parts)
         self.key = learner.key(sampler.sample)
 
@@ -105,7 +105,7 @@ class Starting(QueueUse):
 
     def next_memory(self) -> NextMemory:
         name, length, prompt = self.run.task.name, self.run.settings.prompt.length, self.composer.frozen().to("cpu")
-        parts = prompt.own_parts(length)
+        parts = self.composer.own_parts()
         if self.key is not None:
             examples = len(self.run.sampler.sample)
             parts = interpolate(self.start.parts, parts, examples / (examples + HALF_WAY_EXAMPLES))

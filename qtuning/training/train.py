@@ -8,6 +8,7 @@ import torch
 from qtuning.models.backbone import Backbone, no_prompt
 from qtuning.models.compatibility import resolve_settings
 from qtuning.models.device import device_faults
+from qtuning.models.shared_layers import caching_shared_layers
 from qtuning.prompts.snapshot import Snapshot
 from qtuning.readouts.protocols import Example
 from qtuning.readouts.registry import new_learner
@@ -42,7 +43,7 @@ def train(
     backbone: Backbone, memory: bytes | None, task: Task, settings: MethodSettings, *, progress: Progress | None = None
 ) -> Trained:
     """`memory` comes from `make_room`, which is De-Q. The same inputs give the same bytes on one machine."""
-    with device_faults(backbone.device), seeded(settings.seed, backbone.device):
+    with device_faults(backbone.device), seeded(settings.seed, backbone.device), caching_shared_layers():
         meter, run = Meter(backbone.device), _prepare(backbone, task, settings)
 
         # A new prompt, which starts from an older one or is read behind the prefix and the weighted queue.
@@ -91,7 +92,7 @@ def untuned_score(
     backbone: Backbone, kind: TaskKind, train: pa.Table, test: pa.Table, settings: MethodSettings
 ) -> float:
     """The score on `test` with no prompt. On an encoder, a head is fitted to `train` on the bare model's features."""
-    with device_faults(backbone.device), seeded(settings.seed, backbone.device):
+    with device_faults(backbone.device), seeded(settings.seed, backbone.device), caching_shared_layers():
         run, bare = _prepare(backbone, Task("", kind, train), settings), no_prompt(backbone)
         return run.learner.fit(bare, run.sampler.sample).score(backbone.prepare(bare), test).score
 

@@ -66,6 +66,8 @@ def test_onnx_answers_a_mixed_batch_as_torch_does(family, pooling):
 
     expected = [answer_mixed([row])[0] for row in rows(theirs)]
     assert answer_mixed(rows(ours)) == close_to(expected)
+    late = [one for place, one in enumerate(expected) if place % 3 < 2]
+    assert answer_mixed(rows(ours[:2]) * 2) == close_to(late * 2)
 
 
 def test_int8_is_near_and_no_answer_depends_on_its_batch(stream, tmp_path):

@@ -4,8 +4,9 @@ import pytest
 import torch
 from transformers import AutoModel
 
-from qtuning.models.encoder import Text
 from qtuning.models.families import ARCHITECTURES
+from qtuning.models.shared_layers import HIDDEN, caching_shared_layers
+from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.encoder.classifier import Classifier
 from tests.learners import MODELS, tiny_backbone
@@ -20,9 +21,24 @@ def encoder(request):
     return tiny_backbone(*request.param)
 
 
-def random_prompt(encoder, rows):
+def tokens_run(encoder, monkeypatch):
+    """For each pass through some layers, the first of them and the number of tokens."""
+    passes, run = [], encoder.run_layers
+
+    def counted(plan, layers, states, positions):
+        if layers:
+            passes.append((layers[0], states.shape[1]))
+        return run(plan, layers, states, positions)
+
+    monkeypatch.setattr(encoder, "run_layers", counted)
+    return passes
+
+
+def random_prompt(encoder, rows, late=False):
     shapes = [(rows, encoder.width), (encoder.layers, encoder.heads, rows), (encoder.layers, rows, encoder.width)]
     parts = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    if late:
+        parts[1].data[0] = HIDDEN
     return Prompt(*parts[: 3 if encoder.attention == "isolated" else 2])
 
 
@@ -76,8 +92,9 @@ def stock_pooled(encoder, prompt, text):
     return pool(stock, output, rows)
 
 
-def test_training_has_the_stock_models_states_and_gradients(encoder):
-    prompt = random_prompt(encoder, 5)
+@pytest.mark.parametrize("late", [False, True])
+def test_training_has_the_stock_models_states_and_gradients(encoder, late):
+    prompt = random_prompt(encoder, 5, late)
     ours = encoder.pooled([prompt] * 2, TEXTS)
     stock = torch.stack([stock_pooled(encoder, prompt, text) for text in TEXTS])
     torch.testing.assert_close(ours, stock)
@@ -88,8 +105,9 @@ def test_training_has_the_stock_models_states_and_gradients(encoder):
     assert all(gradient.abs().max() > 1e-4 for gradient in gradients)
 
 
-def test_prepared_prompts_of_different_lengths_give_the_stock_models_states(encoder):
-    prompts = [random_prompt(encoder, 6), random_prompt(encoder, 2)]
+@pytest.mark.parametrize("late", [False, True], ids=["beside an early one", "both late"])
+def test_prepared_prompts_of_different_lengths_give_the_stock_models_states(encoder, late):
+    prompts = [random_prompt(encoder, 6, late=True), random_prompt(encoder, 2, late)]
     stock = torch.stack([stock_pooled(encoder, prompt, text) for prompt, text in zip(prompts, TEXTS, strict=True)])
     torch.testing.assert_close(encoder.pooled([encoder.prepare(prompt) for prompt in prompts], TEXTS), stock)
 
@@ -113,7 +131,24 @@ def test_rows_of_different_tasks_share_one_forward_pass(encoder, monkeypatch):
     head = {"weight": torch.zeros(2, encoder.width), "bias": torch.zeros(2), "layer_weights": torch.ones(1, 1)}
     heads = [Classifier.load(encoder, {"labels": ["a", "b"], "max_tokens": 16}, head) for _ in range(2)]
     rows = [(heads[n], encoder.prepare(random_prompt(encoder, 2 + 5 * n)), TEXTS[0]) for n in (0, 1)]
-    passes, run = [], encoder._run
-    monkeypatch.setattr(encoder, "_run", lambda *args: passes.append(args) or run(*args))
+    passes = tokens_run(encoder, monkeypatch)
     assert len(encoder.answer(rows)) == 2
     assert len(passes) == 1
+
+
+def test_the_shared_layers_run_once_for_all_tasks_and_within_a_cache_for_all_passes(monkeypatch):
+    encoder = tiny_backbone()
+    prompts = [encoder.prepare(random_prompt(encoder, 3, late=True)) for _ in range(10)]
+    alone = torch.cat([encoder.pooled([prompt], TEXTS[1:]) for prompt in prompts])
+    passes = tokens_run(encoder, monkeypatch)
+    with caching_shared_layers():
+        for _ in range(2):
+            torch.testing.assert_close(encoder.pooled(prompts, TEXTS[1:] * 10), alone)
+    encoder.pooled(prompts[:1], TEXTS[1:])
+    assert passes == [(0, 7), (1, 70), (1, 70), (0, 7), (1, 7)]
+
+
+def test_spans_get_the_mean_states_of_their_tokens(encoder):
+    prompt, text = encoder.prepare(random_prompt(encoder, 3, late=True)), TEXTS[1]
+    whole, (first, second) = encoder.read([prompt] * 2, [text, text._replace(spans=((0, 2), (2, 7)))])
+    torch.testing.assert_close(torch.nn.functional.normalize(2 * first + 5 * second, dim=1), whole)

@@ -69,7 +69,7 @@ def test_codes_are_not_words(labels, used):
 def test_an_update_sees_a_window_of_a_long_text_behind_the_whole_text_prefix(prefix, front):
     torch.manual_seed(0)
     (text,) = encoded({"text_prefix": prefix}, text=[" ".join("abcdefghijklmnopqrstuvwxyz" * 4)])
-    crops = [crop(text) for _ in range(8)]
+    crops = [crop(text).cropped() for _ in range(8)]
     for one in crops:
         assert (one.ids[:front], one.ids[-1]) == (text.ids[:front], text.ids[-1])
         assert len(one.ids) == len(one.types) == front + CROP_TOKENS + 1

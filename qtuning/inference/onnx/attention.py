@@ -3,9 +3,11 @@
 As in torch, the linear layers see only real tokens, packed as [tokens, width]. Attention alone pads them to a grid.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,9 +29,12 @@ class LayerPrompt(NamedTuple):
 
 class Attention:
     def __init__(
-        self, graph: Graph, encoder: Encoder, mask: Value, prompts: Sequence[LayerPrompt], spacing: Any = 1
+        self, graph: Graph, encoder: Encoder, mask: Value, prompts: Mapping[int, LayerPrompt], spacing: Any = 1
     ) -> None:
-        """`mask` is [texts, longest], padded on the right. A `spacing` of 0 puts all places at the first position."""
+        """`mask` is [texts, longest], padded on the right. `prompts` has one for each layer that this serves.
+
+        A `spacing` of 0 puts all places at the first position.
+        """
         op = graph.op
         self.graph, self.encoder, self.prompts = graph, encoder, prompts
         flat, self.longest = op("Reshape", mask, [-1]), op("Shape", mask, start=1)
@@ -40,7 +45,8 @@ class Attention:
         self.places = op("Mul", op("Range", 0, op("Squeeze", self.longest), 1), spacing)
         self.positions = self.pack(op("Expand", self.places, op("Shape", mask)))
         self.padding = op("Unsqueeze", op("Mul", op("Cast", op("Sub", 1, mask), to=FLOAT), SHUT), [0, 2])
-        outer, rows = op("Shape", prompts[0].attention_bias, end=2), op("Shape", prompts[0].attention_bias, start=3)
+        some = prompts[min(prompts)].attention_bias
+        outer, rows = op("Shape", some, end=2), op("Shape", some, start=3)
         self.by_prompt = [op("Concat", outer, [-1], last, axis=0) for last in ([encoder.width // encoder.heads], rows)]
         self.by_text = op("Concat", [encoder.heads], op("Shape", mask), [-1], axis=0)
         self.sizes = op("Concat", rows, self.longest, axis=0)
@@ -48,8 +54,13 @@ class Attention:
         distances = encoder.distances(far + 1)
         biases = {id(table): self._bias(table, far) for table in {id(table): table for table in distances}.values()}
         self.biases = [biases[id(table)] for table in distances]
-        self.seen: list[tuple[Value, Value]] = []
+        self.seen: dict[int, tuple[Value, Value]] = {}
         """Each layer's keys and values, [heads, texts, longest, head width]."""
+
+    @cached_property
+    def zero_points(self) -> Value:
+        """[tokens]: the middle of the range of uint8, for quantising each token."""
+        return self.graph.op("Expand", np.uint8(128), self.graph.op("Shape", self.real))
 
     def pack(self, grid: Value) -> Value:
         """[texts, longest] to [tokens]."""
@@ -63,7 +74,7 @@ class Attention:
         query, key, value = ops(3, "Split", op("Transpose", grid, perm=[2, 0, 1, 3]), axis=0, num_outputs=3)
         if turns is not None:
             query, key = (self._rotated(part, turns) for part in (query, key))
-        self.seen.append((key, value))
+        self.seen[layer] = key, value
         # Texts that share a prompt meet it in one product.
         on_prompt = op("Add", op("MatMul", op("Reshape", query, self.by_prompt[0]), prompt.keys), prompt.attention_bias)
         on_text = op("Add", op("MatMul", query, op("Transpose", key, perm=[0, 1, 3, 2])), self.biases[layer])

@@ -13,7 +13,7 @@ FLOAT, INT, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
 
 Value = str
 """The name of an input, a constant or a result."""
-Shape = Sequence[int | str]
+Shape = Sequence[int | str | None]
 
 
 class Graph:

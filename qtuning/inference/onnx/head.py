@@ -1,16 +1,17 @@
 """A snapshot that answers through ONNX Runtime: the heads of `readouts.encoder`, in numpy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from qtuning.inference.onnx.session import ReadyPrompt, Session, Tokens
+from qtuning.inference.onnx.session import ReadyPrompt, Session
 from qtuning.inference.responder import Responder
 from qtuning.metrics.answers import label_answer, labels_answer
-from qtuning.models.tokens.limits import length_sorted_batches
-from qtuning.models.tokens.tokenizer import load_tokenizer, second_start
+from qtuning.models.batching import StateReader, answer_rows, batches_with_copies
+from qtuning.models.tokens.text import Text
+from qtuning.models.tokens.tokenizer import load_tokenizer
 from qtuning.prompts.header import Header
 from qtuning.records import Answer, ModelPin
 
@@ -22,23 +23,24 @@ class OnnxModel:
     def __init__(self, pin: ModelPin, attention: str, session: Session) -> None:
         self.pin, self.attention, self.session = pin, attention, session
 
-    def answer(self, rows: Sequence[tuple["OnnxHead", ReadyPrompt, Tokens]]) -> list[Answer]:
-        answers: dict[int, Answer] = {}
-        for batch in length_sorted_batches([len(text.ids) for _, _, text in rows], BATCH_TOKENS):
-            states = self.session.pooled([rows[row][1] for row in batch], [rows[row][2] for row in batch])
-            for head in {rows[row][0] for row in batch}:
-                places = [place for place, row in enumerate(batch) if rows[row][0] is head]
-                answers.update(zip((batch[place] for place in places), head.answers(states[places]), strict=True))
-        return [answers[row] for row in range(len(rows))]
+    def answer(self, rows: Sequence[tuple[StateReader, ReadyPrompt, Text]]) -> list[Answer]:
+        return answer_rows(self.read_all, rows)
+
+    def read_all(
+        self, prompts: Sequence[ReadyPrompt], texts: Sequence[Text]
+    ) -> Iterator[tuple[Sequence[int], list[np.ndarray]]]:
+        """As `Encoder.read_all`."""
+        for batch in batches_with_copies(texts, [len(text.ids) for text in texts], BATCH_TOKENS):
+            yield batch, self.session.read([prompts[index] for index in batch], [texts[index] for index in batch])
 
 
 class OnnxHead:
     def __init__(self, values: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
         self.labels, self.threshold, self.tensors = tuple(values["labels"]), values.get("threshold"), tensors
 
-    def answers(self, states: np.ndarray) -> list[Answer]:
+    def answers(self, texts: Sequence[Text], states: Sequence[Sequence[np.ndarray]]) -> list[Answer]:
         own, layers = self.tensors, len(self.tensors["layer_weights"])
-        read = states[:, -layers:, : own["weight"].shape[1] // layers]
+        read = np.stack([pieces[0] for pieces in states])[:, -layers:]
         features = (read * own["layer_weights"]).reshape(len(states), -1)
         logits, flags = _product(features, own["weight"]) + own["bias"], [None] * len(states)
         if "topic_floor" in own:
@@ -66,10 +68,8 @@ class OnnxAnswerer(Responder):
             depth[:, tensors["prompt.deep_rows"]] = tensors["prompt.depth"]
         self.prepared = model.session.prepare(rows, tensors.get("prompt.gates"), depth)
 
-    def encode(self, columns: Sequence[Sequence[str]]) -> list[tuple[Tokens, int]]:
-        second: Callable[[Any], int] = second_start if self.paired else lambda _: 0
-        encodings = self.tokenizer.encode_columns(columns)
-        return [(Tokens(one.ids, one.type_ids, second(one)), len(one)) for one in encodings]
+    def encode(self, columns: Sequence[Sequence[str]]) -> list[tuple[Text, int]]:
+        return [(text, len(text.ids)) for text in self.tokenizer.texts(columns)]
 
 
 def _product(rows: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +32,15 @@ _POOLED: dict[str, Callable[[Graph, Value], Value]] = {
 }
 
 
+class Fork(NamedTuple):
+    """Where the shared layers end, and each distinct text is copied for all rows that have it."""
+
+    layer: int
+    sources: Value
+    """[tokens]: for each token of each row, its index among the distinct texts' tokens."""
+    attention: Attention
+
+
 @dataclass
 class Layers:
     graph: Graph
@@ -40,6 +48,7 @@ class Layers:
     attention: Attention
     int8: bool = False
     enter: Callable[[int, Value], Value] = lambda _layer, states: states
+    fork: Fork | None = None
 
     def run(self, embedded: Value, types: Value | None) -> list[Value]:
         """Each layer's output [tokens, width], from the tokens' embeddings."""
@@ -47,17 +56,27 @@ class Layers:
             return self._normalising_after(embedded, types)
         return self._modernbert(embedded)
 
-    def pooled(self, outputs: list[Value], stretches: Value) -> Value:
-        """[stretches, layers, width], as `Encoder.pooled`. `stretches` [any, tokens] marks the whole texts first."""
+    def means(self, outputs: list[Value], spans: Value) -> Value:
+        """[spans, layers, width]. `spans` [any, tokens] has each token's share of each, and the whole texts first.
+
+        The last layer of those is pooled as the model was trained to be.
+        """
         op, pooling = self.graph.op, self.encoder.pooling
-        sums = [op("MatMul", stretches, states) for states in outputs]
+        means = [op("MatMul", spans, states) for states in outputs]
         if pooling != "mean":
             last = _POOLED[pooling](self.graph, op("Gather", outputs[-1], self.attention.spread))
-            sums[-1] = op("Concat", last, op("Slice", sums[-1], op("Shape", last, end=1), [2**31]), axis=0)
-        return op("LpNormalization", op("Concat", *(op("Unsqueeze", one, [1]) for one in sums), axis=1), axis=2)
+            means[-1] = op("Concat", last, op("Slice", means[-1], op("Shape", last, end=1), [2**31]), axis=0)
+        return op("Concat", *(op("Unsqueeze", one, [1]) for one in means), axis=1)
+
+    def _entering(self, layer: int, states: Value, outputs: list[Value]) -> Value:
+        """At the fork, this also copies the `outputs` so far, and changes to the rows' attention."""
+        if self.fork and layer == self.fork.layer:
+            states, *outputs[:] = (self.graph.op("Gather", one, self.fork.sources) for one in (states, *outputs))
+            self.attention = self.fork.attention
+        return self.enter(layer, states)
 
     def _normalising_after(self, embedded: Value, types: Value | None) -> list[Value]:
-        op, encoder, outputs = self.graph.op, self.encoder, []
+        op, encoder, outputs = self.graph.op, self.encoder, list[Value]()
         tables, kind = encoder.model.embeddings, encoder.model.config.model_type
         if segments := getattr(tables, "token_type_embeddings", None):
             embedded = op("Add", embedded, op("Gather", segments.weight, types) if types else segments.weight[0])
@@ -66,7 +85,7 @@ class Layers:
         for number, layer in enumerate(encoder.blocks):
             *projections, out, first_norm, up, down, last_norm = map(layer.get_submodule, _PARTS[kind])
             weight, bias = (torch.cat([getattr(part, name) for part in projections]) for name in ("weight", "bias"))
-            states = self.enter(number, states)
+            states = self._entering(number, states, outputs)
             read = self.attention(number, self._project(states, weight, bias))
             states = self._norm(op("Add", self._linear(read, out.weight, out.bias), states), first_norm)
             hidden = self._activate(self._linear(states, up.weight, up.bias))
@@ -75,10 +94,10 @@ class Layers:
         return outputs
 
     def _modernbert(self, embedded: Value) -> list[Value]:
-        op, model, outputs = self.graph.op, self.encoder.model, []
+        op, model, outputs = self.graph.op, self.encoder.model, list[Value]()
         states = self._norm(embedded, model.embeddings.norm)
         for number, (layer, kind) in enumerate(zip(model.layers, model.config.layer_types, strict=True)):
-            states, own, mlp = self.enter(number, states), layer.attn, layer.mlp
+            states, own, mlp = self._entering(number, states, outputs), layer.attn, layer.mlp
             normed = self._norm(states, layer.attn_norm) if number else states
             turns = getattr(model.rotary_emb, f"{kind}_inv_freq")
             read = self.attention(number, self._project(normed, own.Wqkv.weight, own.Wqkv.bias), turns)
@@ -109,14 +128,10 @@ class Layers:
         op, scales = self.graph.op, weight.abs().amax(dim=1).clamp(min=1e-12) / 63
         largest = op("Max", op("ReduceMax", states, [1]), op("Neg", op("ReduceMin", states, [1])), 1e-12)
         steps = op("Div", largest, 127.0)
-        small = op("QuantizeLinear", states, op("Reshape", steps, [-1]), self._middles, axis=0)
+        small = op("QuantizeLinear", states, op("Reshape", steps, [-1]), self.attention.zero_points, axis=0)
         rounded = (weight.T / scales).round().to(torch.int8)
         product = op("MatMulIntegerToFloat", small, rounded, 1.0, scales, np.uint8(128), domain="com.microsoft")
         return op("Mul", product, steps)
-
-    @cached_property
-    def _middles(self) -> Value:
-        return self.graph.op("Expand", np.uint8(128), self.graph.op("Shape", self.attention.real))
 
     def _norm(self, states: Value, norm: Any) -> Value:
         bias = torch.zeros_like(norm.weight) if norm.bias is None else norm.bias

@@ -7,11 +7,13 @@ import onnx
 import torch
 
 from qtuning.inference.onnx.attention import Attention, LayerPrompt
-from qtuning.inference.onnx.graph import FLOAT, INT, Graph
-from qtuning.inference.onnx.layers import Layers
-from qtuning.inference.onnx.session import GRAPH, WEIGHTS, Session, Tokens
+from qtuning.inference.onnx.graph import FLOAT, INT, Graph, Shape
+from qtuning.inference.onnx.layers import Fork, Layers
+from qtuning.inference.onnx.session import GRAPH, WEIGHTS, Session
 from qtuning.inference.onnx.support import OnnxError
-from qtuning.models.encoder import Encoder, Text
+from qtuning.models.encoder import Encoder
+from qtuning.models.shared_layers import shared_layers
+from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 
 TOLERANCE = {False: 2e-5, True: 0.1}
@@ -28,35 +30,42 @@ def write_graph(encoder: Encoder, int8: bool, folder: Path) -> None:
         encoder.embeddings[ids[:2]].cpu(),
         torch.randn(encoder.layers, encoder.heads, 2, generator=draw),
     )
-    texts = [Tokens(ids[:length], [0] * length) for length in (24, 5)]
+    texts = [Text(ids[:length], [0] * length) for length in (24, 5)]
     prepared = encoder.prepare(Prompt(rows, attention_bias, depth).to(encoder.device))
     with torch.no_grad():
-        expected = encoder.pooled([prepared] * 2, [Text(text.ids, text.types, None) for text in texts]).cpu().numpy()
-    found = session.pooled([session.prepare(rows.numpy(), attention_bias.numpy(), depth.numpy())] * 2, texts)
-    if not (gap := np.abs(found - expected).max()) <= TOLERANCE[int8]:
+        expected = encoder.pooled([prepared] * 2, texts).cpu().numpy()
+    found = session.read([session.prepare(rows.numpy(), attention_bias.numpy(), depth.numpy())] * 2, texts)
+    if not (gap := np.abs(np.stack(found) - expected).max()) <= TOLERANCE[int8]:
         raise OnnxError(f"the graph of {encoder.pin.id} differs from torch by {gap:.1g}")
 
 
 def _model(encoder: Encoder, int8: bool) -> onnx.ModelProto:
     graph, heads, width = Graph(), encoder.heads, encoder.width
     op, size, numbers = graph.op, width // heads, range(encoder.layers)
-    shapes = {"keys": (size, "rows"), "values": ("rows", size), "gates": (1, "rows")}
-    prompts = [
-        LayerPrompt(*(graph.input(f"{name}{n}", FLOAT, [heads, "prompts", *shape]) for name, shape in shapes.items()))
-        for n in numbers
-    ]
-    mask, spacing = graph.input("mask", INT, ["texts", "longest"]), graph.input("spacing", INT, [])
-    depth = graph.input("depth", FLOAT, [encoder.layers, "deepened", width])
-    attention = Attention(graph, encoder, mask, prompts, spacing)
-    layers = Layers(graph, encoder, attention, int8, lambda n, states: op("Add", states, op("Gather", depth, n)))
+    shapes: dict[str, Shape] = {"keys": (size, None), "values": (None, size), "gates": (1, None)}
+    first = shared_layers(encoder.layers)
+    spacing, depth = graph.input("spacing", INT, []), graph.input("depth", FLOAT, [encoder.layers, "deepened", width])
+
+    def attention(part: str, served: range) -> Attention:
+        inputs = {
+            n: [graph.input(f"{name}{n}", FLOAT, [heads, f"{part}_prompts", *shape]) for name, shape in shapes.items()]
+            for n in served
+        }
+        mask = graph.input(f"{part}_mask", INT, [f"{part}_texts", f"{part}_longest"])
+        return Attention(graph, encoder, mask, {n: LayerPrompt(*own) for n, own in inputs.items()}, spacing)
+
+    late = attention("late", range(first, encoder.layers))
+    early = attention("early", range(first)) if first else late
+    fork = Fork(first, graph.input("sources", INT, ["tokens"]), late)
+    layers = Layers(graph, encoder, early, int8, lambda n, states: op("Add", states, op("Gather", depth, n)), fork)
     words = op("Gather", encoder.embeddings, graph.input("ids", INT, ["words"]))
     embedded = op("Concat", graph.input("rows", FLOAT, ["soft", width]), words, axis=0)
-    types = graph.input("types", INT, ["tokens"])
+    types = graph.input("types", INT, ["distinct_tokens"])
     outputs = layers.run(embedded, types if encoder.has_types else None)
-    pooled = layers.pooled(outputs, graph.input("stretches", FLOAT, ["stretches", "tokens"]))
+    means = layers.means(outputs, graph.input("spans", FLOAT, ["spans", "tokens"]))
     own = {
-        f"own_{name}{n}": (value, FLOAT, [heads, "texts", "longest", size])
+        f"own_{name}{n}": (value, FLOAT, [heads, None, None, size])
         for n in numbers
-        for name, value in zip(("keys", "values"), attention.seen[n], strict=True)
+        for name, value in zip(("keys", "values"), (early.seen | late.seen)[n], strict=True)
     }
-    return graph.model({"pooled": (pooled, FLOAT, ["stretches", encoder.layers, width]), **own})
+    return graph.model({"means": (means, FLOAT, ["spans", encoder.layers, width]), **own})

@@ -71,6 +71,24 @@ class PromptPlan:
         return CachedPrompt(torch.stack(self.keys), torch.stack(self.values), self.prompt.attention_bias)
 
 
+class BarePlan:
+    """Texts with no prompt."""
+
+    def __init__(self, grid: Grid, distances: Distances) -> None:
+        self.grid = grid
+        self.distances = distances
+        self.bias = torch.where(grid.real, 0.0, -torch.inf)[:, None, None]
+
+    def enter(self, layer: int, states: Tensor) -> Tensor:
+        return states
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+        bias = self.bias if (distance := self.distances[layer]) is None else self.bias + distance
+        query, key, value = (self.grid.spread(part[0].transpose(0, 1)).transpose(1, 2) for part in (query, key, value))
+        output = scaled_dot_product_attention(query, key, value, attn_mask=bias.to(query.dtype), scale=scaling)
+        return self.grid.pack(output.transpose(1, 2))[None]
+
+
 class SharedPlan:
     """Isolated texts behind one prompt. In training its rows lead the sequence; in prediction they are cached.
 

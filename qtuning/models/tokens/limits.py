@@ -42,11 +42,20 @@ def full_prompt_rows(settings: MethodSettings) -> int:
     return settings.prefix.length + prompts * settings.prompt.length
 
 
-def length_sorted_batches(lengths: Sequence[int], tokens: int = BATCH_TOKENS) -> list[list[int]]:
-    """Row numbers. Padded to its longest row, a batch has at most `tokens` places, or is a single row."""
+def length_sorted_batches(
+    lengths: Sequence[int], tokens: int = BATCH_TOKENS, copies: Sequence[int] | None = None
+) -> list[list[int]]:
+    """Row numbers. Padded to its longest row, a batch has at most `tokens` places, or is a single row.
+
+    A row counts as often as `copies` says.
+    """
     batches: list[list[int]] = []
+    size = 0
     for row in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if not batches or len(batches[-1]) == BATCH_ROWS or (len(batches[-1]) + 1) * lengths[row] > tokens:
+        more = copies[row] if copies else 1
+        if not batches or size + more > BATCH_ROWS or (size + more) * lengths[row] > tokens:
             batches.append([])
+            size = 0
         batches[-1].append(row)
+        size += more
     return batches

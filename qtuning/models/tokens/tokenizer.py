@@ -10,6 +10,7 @@ from tokenizers import Encoding, Tokenizer, pre_tokenizers, processors
 
 from qtuning.errors import SettingError
 from qtuning.models.pins import model_file
+from qtuning.models.tokens.text import Text
 from qtuning.records import ModelPin
 
 if TYPE_CHECKING:
@@ -36,17 +37,25 @@ class CuttingTokenizer:
 
     def encode(self, table: pa.Table) -> list[Encoding]:
         """Each row's `text`, and its `text_pair` if there is one, with the model's special tokens."""
-        return self.encode_columns(_text_columns(table))
+        return self.encode_columns(text_columns(table))
 
     def encode_columns(self, columns: Sequence[Sequence[str]]) -> list[Encoding]:
         cut = [[text[: self.characters] for text in column] for column in columns]
         return self.tokenizer.encode_batch(cut[0] if len(cut) == 1 else list(zip(*cut, strict=True)))
 
+    def texts(self, columns: Sequence[Sequence[str]]) -> list[Text]:
+        """From the texts, and the second texts of pairs, to what an encoder reads."""
+        paired = len(columns) > 1
+        return [
+            Text(one.ids, one.type_ids, second=second_start(one) if paired else 0, first=first_start(one))
+            for one in self.encode_columns(columns)
+        ]
+
     def count_cut(self, table: pa.Table) -> int:
         cut = 0
         for start in range(0, len(table), 1024):
             rows = table.slice(start, 1024)
-            for encoding, *texts in zip(self.encode(rows), *_text_columns(rows), strict=True):
+            for encoding, *texts in zip(self.encode(rows), *text_columns(rows), strict=True):
                 cut += bool(encoding.overflowing) or max(map(len, texts)) > self.characters
         return cut
 
@@ -88,5 +97,5 @@ def _lead_with(tokenizer: Tokenizer, words: str) -> None:
         tokenizer.pre_tokenizer.add_prefix_space = True
 
 
-def _text_columns(table: pa.Table) -> list[list[str]]:
+def text_columns(table: pa.Table) -> list[list[str]]:
     return [table[name].to_pylist() for name in ("text", "text_pair") if name in table.column_names]

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from qtuning.errors import DamagedStoreError, DataError
 from qtuning.lineage.pull import pull
+from qtuning.models.shared_layers import caching_shared_layers
 from qtuning.operations.commits import actor
 from qtuning.operations.ingest.job import Job, Progress
 from qtuning.operations.next_version import base_version, next_version
@@ -98,7 +99,10 @@ class Stages:
     def evaluate(self, job: Job, training: Training, rechecked: dict[str, float]) -> Step:
         """Scores the snapshot as stored, not the tensors that training held."""
         rows = load_rows(self.objects, job.data)
-        scores = score_unseen(self.workspace.answerer(job.revision, training.snapshot), rows.test, rows.train)
+        answerer = self.workspace.answerer(job.revision, training.snapshot)
+        with caching_shared_layers():
+            scores = score_unseen(answerer, rows.test, rows.train)
+            untuned = untuned_score(answerer.backbone, job.data.kind, rows.train, rows.scored, job.settings)
         return Step(
             parent=job.parent,
             position=job.position,
@@ -113,9 +117,7 @@ class Stages:
             training=training,
             scores=scores,
             metrics=self.objects.put(metrics_file(scores)),
-            untuned_score=untuned_score(
-                self.workspace.engine(job.revision).backbone, job.data.kind, rows.train, rows.scored, job.settings
-            ),
+            untuned_score=untuned,
             rechecked=rechecked,
             edit=job.edit,
         )

@@ -14,7 +14,7 @@ from qtuning.heads.linear import TrainingSet
 from qtuning.metrics.answers import label_answer
 from qtuning.metrics.scores import Verdict, score_labels
 from qtuning.models.backbone import Prepared, no_prompt
-from qtuning.models.encoder import Text
+from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.encoder.learner import EncoderLearner
 from qtuning.readouts.encoder.readout import EncoderReadout
@@ -40,7 +40,8 @@ class Classifier(EncoderReadout):
     def log_probabilities(self, prompt: Prompt, examples: Sequence[Text]) -> list[Tensor]:
         return list(self.logits(self.forward(prompt, examples)).log_softmax(dim=-1)[:, None])
 
-    def answers(self, states: Tensor) -> list[Answer]:
+    def answers(self, texts: Sequence[Text], pieces: Sequence[Sequence[Tensor]]) -> list[Answer]:
+        states = self.merged(texts, pieces)
         rows = zip(self.logits(states).softmax(dim=-1).tolist(), self.unsure(states), strict=True)
         return [label_answer(self.labels, probabilities, unsure) for probabilities, unsure in rows]
 

@@ -15,8 +15,9 @@ from torch.nn.functional import normalize
 from qtuning.heads.linear import CrossValidated, TrainingSet
 from qtuning.heads.off_topic import OffTopic, fit_off_topic
 from qtuning.models.backbone import no_prompt
-from qtuning.models.encoder import Encoder, Text
+from qtuning.models.encoder import Encoder
 from qtuning.models.tokens.limits import token_limit
+from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.encoder.objective import FixedHead, HeldOutHead, crop
 from qtuning.readouts.encoder.readout import EncoderReadout

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from qtuning.heads.linear import CrossValidated, TrainingSet
-from qtuning.models.encoder import Text
+from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.encoder.readout import EncoderReadout
 from qtuning.readouts.protocols import Objective, Sample
@@ -78,5 +78,4 @@ def crop(text: Text) -> Text:
     if text.second or spare <= 0:
         return text
     start = text.first + int(torch.randint(spare + 1, ()))
-    ids = [*text.ids[: text.first], *text.ids[start : start + CROP_TOKENS], text.ids[-1]]
-    return text._replace(ids=ids, types=text.types[: len(ids)])
+    return text._replace(window=(start, start + CROP_TOKENS))

@@ -12,9 +12,10 @@ from torch import Tensor
 from qtuning.heads.linear import LinearHead
 from qtuning.heads.off_topic import OffTopic
 from qtuning.models.backbone import Prepared
-from qtuning.models.device import in_parts
-from qtuning.models.encoder import Encoder, Text
-from qtuning.models.tokens.tokenizer import CuttingTokenizer, first_start, load_tokenizer, second_start
+from qtuning.models.batching import read_pieces
+from qtuning.models.encoder import Encoder
+from qtuning.models.tokens.text import Text
+from qtuning.models.tokens.tokenizer import CuttingTokenizer, load_tokenizer, text_columns
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.protocols import Readout
 
@@ -64,19 +65,19 @@ class EncoderReadout(Readout):
         """The negative log-likelihood of their labels, summed."""
 
     def encode(self, table: pa.Table) -> list[Text]:
-        paired = "text_pair" in table.column_names
-        return [
-            Text(one.ids, one.type_ids, label, second_start(one) if paired else 0, first_start(one))
-            for one, label in zip(self.tokenizer.encode(table), self.label_indices(table), strict=True)
-        ]
+        pairs = zip(self.tokenizer.texts(text_columns(table)), self.label_indices(table), strict=True)
+        return [text._replace(label=label) for text, label in pairs]
 
     def tokens(self, example: Text) -> int:
         return len(example.ids)
 
     def features(self, states: Tensor) -> Tensor:
-        """[texts, width] from pooled `states`. A task on single texts skips the half that a batch with pairs adds."""
-        layers = len(self.layer_weights)
-        return (states[:, -layers:, : self.head.weight.shape[1] // layers] * self.layer_weights).flatten(1)
+        """[texts, width] from pooled states [texts, layers, width]."""
+        return (states[:, -len(self.layer_weights) :] * self.layer_weights).flatten(1)
+
+    def merged(self, texts: Sequence[Text], states: Sequence[Sequence[Tensor]]) -> Tensor:
+        """Pooled states [texts, layers read, width], from those of each text's pieces."""
+        return torch.stack([own[0] for own in states])[:, -len(self.layer_weights) :]
 
     def logits(self, states: Tensor) -> Tensor:
         """In float32, under autocast too."""
@@ -93,15 +94,11 @@ class EncoderReadout(Readout):
     @torch.no_grad()
     def states(self, prepared: Prepared, texts: Sequence[Text]) -> Tensor:
         """Pooled states [texts, layers read, width] of any number of texts, in their order."""
-
-        def run(batch: Sequence[int]) -> Tensor:
-            return self.encoder.pooled([prepared] * len(batch), [texts[index] for index in batch])
-
         states = None
-        for batch, pooled in in_parts(run, self.encoder.batches([prepared] * len(texts), texts)):
-            found = pooled[:, -len(self.layer_weights) :]
+        for done in read_pieces(self.encoder.read_all, [prepared] * len(texts), texts):
+            found = self.merged([texts[index] for index in done], [*done.values()])
             states = found.new_empty(len(texts), *found.shape[1:]) if states is None else states
-            states[[*batch]] = found
+            states[[*done]] = found
         assert states is not None
         return states
 

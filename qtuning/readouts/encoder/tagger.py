@@ -14,7 +14,7 @@ from qtuning.heads.ridge import Ridge, fit_ridge
 from qtuning.metrics.answers import labels_answer
 from qtuning.metrics.scores import score_label_lists
 from qtuning.models.backbone import Prepared
-from qtuning.models.encoder import Text
+from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.encoder.learner import EncoderLearner
 from qtuning.readouts.encoder.readout import EncoderReadout
@@ -51,7 +51,8 @@ class Tagger(EncoderReadout):
         logits = self.logits(self.forward(prompt, examples))
         return list(logsigmoid(torch.stack([logits, -logits], dim=-1)))
 
-    def answers(self, states: Tensor) -> list[Answer]:
+    def answers(self, texts: Sequence[Text], pieces: Sequence[Sequence[Tensor]]) -> list[Answer]:
+        states = self.merged(texts, pieces)
         rows = zip(self.logits(states).sigmoid().tolist(), self.unsure(states), strict=True)
         return [labels_answer(self.labels, probabilities, unsure, self.threshold) for probabilities, unsure in rows]
 

@@ -1,0 +1,43 @@
+"""Runs a frozen model's linear layers through oneDNN on a CPU with AVX-512.
+
+torch's default there is MKL, which is about a third slower on AMD processors. Both compute in float32.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def use_onednn(model: nn.Module) -> None:
+    """Changes the model's linear layers in place, where this machine has the kernels. The weights are not copied."""
+    if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        for layer in model.modules():
+            if type(layer) is nn.Linear and layer.weight.is_cpu and not layer.weight.requires_grad:
+                layer.__class__ = _Linear
+
+
+class _Linear(nn.Linear):
+    def forward(self, states: Tensor) -> Tensor:
+        if torch.is_autocast_enabled("cpu") or not states.numel():
+            return super().forward(states)
+        if states.requires_grad:
+            return _FrozenProduct.apply(states, self.weight, self.bias)
+        return _product(states, self.weight, self.bias)
+
+
+class _FrozenProduct(torch.autograd.Function):
+    """oneDNN's operator has no gradient of its own."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return _product(states, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _product(gradient, context.weight.T, None), None, None
+
+
+def _product(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
