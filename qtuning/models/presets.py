@@ -6,7 +6,7 @@ from typing import Any
 from qtuning.errors import SettingError
 from qtuning.models.compatibility import resolve_settings
 from qtuning.models.families import FAMILIES
-from qtuning.models.statement import stated_settings
+from qtuning.models.statement import UnknownPrefixError, stated_settings
 from qtuning.records import ModelPin
 from qtuning.settings import Settings
 from qtuning.settings.keys import changed, flatten
@@ -30,7 +30,10 @@ def new_settings(pin: ModelPin, changes: Mapping[str, Any]) -> Settings:
 
 def first_defaults(pin: ModelPin, first: Settings, store_format: int) -> dict[str, Any]:
     """By key, the defaults that a stream got when it started with the settings `first`, in a store of that format."""
-    given = flatten(new_settings(pin, {"queue.use": first.queue.use}))
+    try:
+        given = flatten(new_settings(pin, {"queue.use": first.queue.use}))
+    except UnknownPrefixError:  # Such a model got no prefix, before `init` asked for one.
+        given = flatten(new_settings(pin, {"queue.use": first.queue.use, "encoder.text_prefix": ""}))
     if first.queue.use == "attend" and store_format < 3:  # An encoder had warm starts then, even so.
         given["prompt.warm_start"] = not FAMILIES[pin.family].writes
     if first.recipe == 2 or store_format >= 3:  # Before that, every stream attended.
@@ -39,9 +42,9 @@ def first_defaults(pin: ModelPin, first: Settings, store_format: int) -> dict[st
 
 
 def _as_stated(pin: ModelPin, changes: Mapping[str, Any]) -> Settings:
-    stated = {} if FAMILIES[pin.family].writes else stated_settings(pin)
+    stated = {} if FAMILIES[pin.family].writes else stated_settings(pin, changes)
     try:
-        return changed(Settings(), {key: value for key, value in stated.items() if key not in changes})
+        return changed(Settings(), stated)
     except SettingError as error:
         raise SettingError(f"{pin.id} states what qtuning cannot do: {error} Choose with --set.") from error
 

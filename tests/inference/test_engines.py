@@ -97,6 +97,14 @@ def test_a_new_process_answers_without_torch_and_a_damaged_graph_is_built_again(
     assert (stream.predict("a", TEXTS), weights.read_bytes()) == (expected, whole)
 
 
+def test_the_graph_is_built_in_a_working_directory_that_holds_its_files_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in (cache.GRAPH, cache.WEIGHTS):
+        (tmp_path / name).write_text("the user's")
+    assert answering_engine(tiny_pin(), Settings(attention="isolated"), Machine(engine="onnx")).name == "onnx"
+    assert {(tmp_path / name).read_text() for name in (cache.GRAPH, cache.WEIGHTS)} == {"the user's"}
+
+
 def test_it_answers_with_no_cache_to_write_to(stream, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setattr(cache, "user_cache_path", lambda _: tmp_path / "file")

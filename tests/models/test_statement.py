@@ -13,8 +13,7 @@ from qtuning.models.backbone import no_prompt
 from qtuning.models.encoder import Text
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import DEFAULT_MODEL, model_file, pin_model
-from qtuning.models.presets import new_settings
-from qtuning.models.statement import stated_settings
+from qtuning.models.presets import first_defaults, new_settings
 from qtuning.settings import Machine
 from tests.learners import tiny_pin
 from tests.streams import SMALL, drain, new_stream, rows
@@ -111,7 +110,9 @@ def test_the_prefix_of_a_model_tuned_from_e5_is_asked_for(tmp_path, folder, card
     (tmp_path / folder / "README.md").write_text(card)
     with pytest.raises(SettingError, match=r"derive from e5-base.*--set encoder.text_prefix=query: "):
         new_settings(pin, {})
-    assert stated_settings(pin, ["encoder.text_prefix"]) == {"encoder.pooling": "mean"}
+    chosen = new_settings(pin, {"encoder.text_prefix": "query:"})
+    assert chosen.encoder.text_prefix == "query:"
+    assert first_defaults(pin, chosen, 2)["encoder.text_prefix"] == ""
     pin = stating(tmp_path / "e5-base-told", {}, prompts={"own": "ticket: "}, default_prompt_name="own")
     assert new_settings(pin, {}).encoder.text_prefix == "ticket: "
 

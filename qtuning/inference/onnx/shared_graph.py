@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
+from onnx.external_data_helper import set_external_data
 
 from qtuning.inference.onnx.attention import Attention, LayerPrompt
 from qtuning.inference.onnx.graph import FLOAT, INT, Graph, Shape
@@ -22,7 +23,7 @@ TOLERANCE = {False: 2e-5, True: 0.1}
 
 def write_graph(encoder: Encoder, int8: bool, folder: Path) -> None:
     """It is held to torch before anything may use it, since a model's config can ask for what no layer here does."""
-    onnx.save(_model(encoder, int8), folder / GRAPH, save_as_external_data=True, location=WEIGHTS)
+    _save(_model(encoder, int8), folder)
     session, draw = Session(folder, threads=1), torch.Generator().manual_seed(0)
     ids = torch.randint(len(encoder.embeddings), (24,), generator=draw).tolist()
     depth = torch.randn(encoder.layers, 2, encoder.width, generator=draw) / 10
@@ -37,6 +38,17 @@ def write_graph(encoder: Encoder, int8: bool, folder: Path) -> None:
     found = session.read([session.prepare(rows.numpy(), attention_bias.numpy(), depth.numpy())] * 2, texts)
     if not (gap := np.abs(np.stack(found) - expected).max()) <= TOLERANCE[int8]:
         raise OnnxError(f"the graph of {encoder.pin.id} differs from torch by {gap:.1g}")
+
+
+def _save(model: onnx.ModelProto, folder: Path) -> None:
+    """Puts the large tensors in a file of their own.
+
+    onnx's `save_as_external_data` would refuse that file's name if anything in the working directory has it.
+    """
+    for tensor in model.graph.initializer:
+        if len(tensor.raw_data) >= 1024:
+            set_external_data(tensor, WEIGHTS)
+    onnx.save(model, folder / GRAPH)
 
 
 def _model(encoder: Encoder, int8: bool) -> onnx.ModelProto:
