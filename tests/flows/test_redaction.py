@@ -21,7 +21,7 @@ MARKER = "zoe" + "4711"
 
 def everything_on(api):
     """All that the server has recorded, as text."""
-    APILogHandler.flush()
+    APILogHandler().flush()
     deliver_events()
     kinds = ("logs", "flow_runs", "task_runs", "artifacts", "events")
     newest = {"logs": {"sort": "TIMESTAMP_DESC"}, "events": {"limit": 50}}

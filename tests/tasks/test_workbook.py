@@ -35,7 +35,7 @@ def test_the_table_is_found_behind_a_cover_and_under_a_title(write):
 
 
 def test_worksheets_named_after_splits_are_splits(write):
-    data = read_task(write(workbook(Test=TABLE[:2], Train=TABLE)))
+    data = read_task(write(workbook(Test=[TABLE[0], ("Lost parcel", "delivery")], Train=TABLE)))
     assert (len(data.train), len(data.test)) == (4, 1)
 
 

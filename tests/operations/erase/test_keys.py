@@ -4,11 +4,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from safetensors.numpy import load
 
 from qtuning import InputError, Stream
 from qtuning.operations.memory_keys import KEY_TENSORS
+from tests.learners import learner_for, tiny_backbone
 from tests.streams import answers, cli, drain, new_stream, rows, teach, workspace_of
 
 SENTENCE = "zoe has five red cats"
@@ -40,10 +42,8 @@ def with_sentence():
 
 
 def test_the_embedding_of_an_erased_sentence_cannot_be_solved_for(stream, tmp_path):
-    alone = new_stream(tmp_path / "alone")
-    alone.add("a", rows(1) | {"train": [{"text": SENTENCE, "label": label} for label in ("colour", "animal")]})
-    drain(alone)
-    half = np.split(np.frombuffer(newest_key(alone), np.float32), 2)[0].astype(float)
+    learner, alone = learner_for(tiny_backbone(), pa.table({"text": [SENTENCE] * 2, "label": ["colour", "animal"]}))
+    half = np.split(learner.key(alone).numpy(), 2)[0].astype(float)
     embedding = half / np.linalg.norm(half)
     stream.add("a", with_sentence())
     drain(stream)
@@ -55,17 +55,14 @@ def test_the_embedding_of_an_erased_sentence_cannot_be_solved_for(stream, tmp_pa
     assert best_recovery(after, embedding) < 0.99
 
 
-@pytest.mark.parametrize("use", ["start", "attend"])
-def test_later_memories_lose_the_key_and_all_else_goes_on(tmp_path, shortcuts, use):
-    stream, root = new_stream(tmp_path / "workspace", queue__use=use, queue__size=4), tmp_path / "workspace"
+def test_later_memories_lose_the_key_and_all_else_goes_on(tmp_path, shortcuts):
+    stream, root = new_stream(tmp_path / "workspace", queue__size=4), tmp_path / "workspace"
     teach(stream, "first")
     clean = newest_key(stream)
     stream.add("a", with_sentence())
     drain(stream)
     tainted = {newest_key(stream)}
     teach(stream, "b")
-    if use == "attend":  # The tiny model's tasks all share one start, whose key is mixed from theirs.
-        tainted.add(newest_key(stream))
     stream.add("held", rows(7), settings={"gate.min_score": 1, "gate.min_recall": 1})
     assert drain(stream)[0].kind == "hold"
     answered = answers(stream, "b")
@@ -92,6 +89,18 @@ def test_a_prompt_that_a_racing_run_stored_afterwards_goes_with_the_next_erase(s
     stream.erase(containing=SENTENCE)
     head.objects.put(memory)
     assert key in stored_keys(tmp_path) and stream.erase().objects == 1 and key not in stored_keys(tmp_path)
+
+
+def test_the_keys_of_an_earlier_release_s_warm_starts_go_with_the_rows_that_were_mixed_into_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(GOLDEN / "recipe1")
+    stream = Stream.clone(shutil.copytree(GOLDEN / "recipe1/bert/store", tmp_path / "store"), tmp_path / "workspace")
+    head = workspace_of(stream).head()
+    (_, first), *_ = head.steps()
+    own = load(head.objects.get(first.training.memory))["start_keys"][-1].tobytes()
+    before = stored_keys(tmp_path)
+    stream.erase(first.task)
+    assert own in before and len(before - stored_keys(tmp_path)) > 1 and own not in stored_keys(tmp_path)
+    assert stream.verify().ok and teach(stream, "next")[-1].kind == "learn"
 
 
 def test_the_erasure_of_an_earlier_release_is_finished(tmp_path, monkeypatch):
