@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-WIDTH = 1100
-MARGIN = 200
-"""Left of the first column, for the names of the rows."""
+PLOT = 900
+"""The most width, in pixels, that a chart's columns take together."""
+NAMES = 200
+"""The width of the row names, which stay in view while the columns scroll."""
+_PADDING = 10
 
 Colour = tuple[int, int, int]
 _PAPER: Colour = (246, 247, 249)
@@ -25,7 +27,11 @@ class Axis:
 
     @property
     def step(self) -> float:
-        return min(130, (WIDTH - MARGIN - 10) / (self.last - self.first + 1))
+        return min(56, (PLOT - 2 * _PADDING) / (self.last - self.first + 1))
+
+    @property
+    def width(self) -> int:
+        return round(self.left(self.last + 1)) + _PADDING
 
     @property
     def roomy(self) -> bool:
@@ -38,25 +44,27 @@ class Axis:
         return [number for number in range(self.first, self.last + 1) if number % stride == 0]
 
     def left(self, revision: float) -> float:
-        return round(MARGIN + (revision - self.first) * self.step, 1)
+        return round(_PADDING + (revision - self.first) * self.step, 1)
 
     def middle(self, revision: int) -> float:
-        """A revision from before the first one is at the axis's start."""
+        """The middle of a revision's column, or the start of the axis for a revision before the first."""
         return self.left(max(revision + 0.5, self.first))
 
 
 class Paint(NamedTuple):
     fill: str
     ink: str
-    """For text on the fill."""
+    """The colour of text on the fill."""
 
 
 def lowest_shown(shares: Iterable[float]) -> float:
-    """Where a scale that ends at 1 starts: a round figure, and far enough down that noise does not look like news."""
+    """The low end of a scale that goes up to 1. It is at most 0.8, so that small differences look small."""
     return min(0.8, math.floor(min(shares, default=0) * 10) / 10)
 
 
-def score_paint(score: float, lowest: float) -> Paint:
+def score_paint(score: float | None, lowest: float) -> Paint:
+    if score is None:
+        return Paint("#c3c9d4", "#1b2230")
     return _blend(_SCORES, (score - lowest) / (1 - lowest))
 
 

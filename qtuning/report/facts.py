@@ -1,23 +1,23 @@
 """What the report shows, read from the store alone."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from qtuning.operations.audit import history
 from qtuning.operations.audit.history import queue_status
 from qtuning.operations.scores import average, backward_transfer, forward_transfer, logged_scores
-from qtuning.operations.tagging import spelled_tag
 from qtuning.records import Eviction
+from qtuning.report.arrivals import Unlearned, held_arrivals, waiting_arrivals
+from qtuning.report.events import Event, read_events
 from qtuning.report.standing import LiveTask, live_tasks
 from qtuning.results import LogEntry, LoggedScore, QueueStatus, Status
-from qtuning.store.revision import Revision
-from qtuning.store.schema import Learned
-from qtuning.store.store import Store
+from qtuning.settings.keys import flatten
 from qtuning.workspace.workspace import Workspace
 
 CHARTED = 150
 """The charts have a column for each of this many of the latest revisions."""
 CHARTED_TASKS = 70
-UNDOING = ("rollback", "forget", "retire", "erase")
 
 
 @dataclass(frozen=True)
@@ -29,30 +29,38 @@ class Column:
     queue: QueueStatus
     trained: frozenset[str]
     evictions: list[tuple[str, Eviction]]
-    """With the task that each made room for. A `forget` may hold many."""
-    undone: bool
-    """It published steps, and a later rollback or forget took all of them out."""
-    held_because: str | None
+    """Each run of De-Q, with the task that it made room for. A `forget` may have many."""
+
+    @property
+    def known_scores(self) -> list[float]:
+        return [logged.score for logged in self.scores.values() if logged.score is not None]
+
+    @property
+    def lacks_scores(self) -> bool:
+        return len(self.known_scores) < len(self.scores)
 
     @property
     def average(self) -> float | None:
-        return average(logged.score for logged in self.scores.values())
+        return average(self.known_scores)
 
 
 @dataclass(frozen=True)
 class Facts:
     name: str
     status: Status
-    log: list[LogEntry]
+    settings: dict[str, Any]
+    events: list[Event]
+    """One for each revision."""
     columns: list[Column]
     tasks: list[LiveTask]
-    effects: dict[int, str]
-    """By revision, of each that took something away."""
+    waiting: list[Unlearned]
+    silent: dict[str, list[str]]
+    """The concerns of tasks that do not answer: their arrivals are held, or an erasure stopped them."""
 
-    @property
+    @cached_property
     def by_need(self) -> list[LiveTask]:
-        """Falls first, the deepest at the top. Then other concerns, and then the rest in the stream's order."""
-        return sorted(self.tasks, key=lambda t: (t.score - t.fell_from.score if t.fell_from else 0, not t.concerns))
+        """The tasks whose score fell, the deepest fall first. Then those with other concerns, and then the rest."""
+        return sorted(self.tasks, key=lambda task: (-task.fall.depth if task.fall else 0, not task.concerns))
 
     @property
     def charted(self) -> list[str]:
@@ -63,65 +71,54 @@ class Facts:
         return [name for name in names if name in kept]
 
     @property
-    def backward_transfer(self) -> float:
-        return backward_transfer(self._when_learned(), {task.step.task: task.score for task in self.tasks})
+    def measures(self) -> list[str]:
+        """The keys of all measures that the tasks show."""
+        return list(dict.fromkeys(key for task in self.tasks for key in task.step.scores.metrics))
+
+    @property
+    def backward_transfer(self) -> float | None:
+        now = {task.step.task: task.score for task in self.tasks if task.score is not None}
+        return backward_transfer(self._when_learned(), now) if now else None
 
     @property
     def forward_transfer(self) -> float | None:
-        return forward_transfer(self._when_learned(), {task.step.task: task.step.untuned_score for task in self.tasks})
+        untuned = {task.step.task: task.step.untuned_score for task in self.tasks if task.score is not None}
+        return forward_transfer(self._when_learned(), untuned)
 
     def _when_learned(self) -> dict[str, float]:
-        return {task.step.task: task.step.scores.score for task in self.tasks}
+        return {task.step.task: score for task in self.tasks if (score := task.step.scores.score) is not None}
 
 
 def gather(workspace: Workspace) -> Facts:
-    """Revisions that land while it reads are left out."""
-    now = history.status(workspace)
-    head = workspace.store.revision(now.revision)
+    """Reads the stream as it is now. Revisions that land meanwhile are left out."""
+    now, store = history.status(workspace), workspace.store
+    head = store.revision(now.revision)
     log = history.log(workspace, None, None, None, False)[: head.number + 1]
-    standing = {learned.step for learned in head.learned.values()}
 
     def column(entry: LogEntry) -> Column:
-        revision = workspace.store.revision(entry.revision)
-        steps = revision.steps(revision.entry.new_steps)
-        return Column(
-            entry=entry,
-            scores=logged_scores(revision),
-            queue=queue_status(revision),
-            trained=frozenset(step.task for _, step in steps),
-            evictions=[(step.task, step.training.eviction) for _, step in steps if step.training.eviction],
-            undone=bool(steps) and standing.isdisjoint(ref for ref, _ in steps),
-            held_because=_held_because(revision) if entry.kind == "hold" else None,
-        )
+        revision = store.revision(entry.revision)
+        steps = [step for _, step in revision.steps(revision.entry.new_steps)]
+        evictions = [(step.task, step.training.eviction) for step in steps if step.training.eviction]
+        trained = frozenset(step.task for step in steps)
+        return Column(entry, logged_scores(revision), queue_status(revision), trained, evictions)
 
-    columns, tasks = [column(entry) for entry in log[-CHARTED:]], live_tasks(workspace.store, head, now.held_reasons)
-    effects = {entry.revision: _effects(workspace.store, entry.revision) for entry in log if entry.kind in UNDOING}
-    return Facts(workspace.root.name, now, log, columns, tasks, effects)
-
-
-def _held_because(revision: Revision) -> str:
-    own = (held for held in revision.held.values() if held.task == revision.entry.task)
-    return max(own, key=lambda held: held.arrival).reason
-
-
-def _effects(store: Store, number: int) -> str:
-    """Which versions stopped counting at a revision, and which answer since."""
-    before, after = store.revision(number - 1), store.revision(number)
-    stopped = [one for name, one in before.tasks.items() if name not in after.tasks]
-    undone = {one.arrival: one for one in (*stopped, *(v for k, v in before.learned.items() if k not in after.learned))}
-    changed = [one for name, one in after.tasks.items() if before.tasks.get(name) != one]
-    groups = {
-        "Undid" if after.entry.kind in ("rollback", "forget") else "Stopped": [*undone.values()],
-        "Brought back": [one for one in changed if one.revision != number],
-        "Learned again": [one for one in changed if one.revision == number],
-    }
-    groups["Learned again for tags"] = [one for one in after.relearned.values() if one.revision == number]
-    effects = [f"{verb} {_listed(versions)}." for verb, versions in groups.items() if versions]
-    moved = {name: tag for name, tag in after.tags.items() if before.tags.get(name) != tag}
-    effects += [f"Put the tag {name} back to {spelled_tag(tag.revision, tag.tasks)}." for name, tag in moved.items()]
-    return " ".join(effects)
-
-
-def _listed(versions: list[Learned]) -> str:
-    ordered = sorted(versions, key=lambda one: one.arrival)
-    return ", ".join(f"{one.task} (arrival {one.arrival}, {one.score:.3f})" for one in ordered)
+    held, silent = held_arrivals(store, head), dict[str, list[str]]()
+    for name, retired in head.retired.items():
+        if retired.unasked:
+            silent[name] = [
+                f"The erasure at revision {retired.revision} left too few of its rows. "
+                f"Add its rows again, or accept that with `qtuning retire {name}`."
+            ]
+    for arrival in held:
+        if arrival.task not in head.tasks:
+            silent.setdefault(arrival.task, []).append(arrival.concern)
+    return Facts(
+        name=workspace.root.name,
+        status=now,
+        settings=flatten(head.state.settings),
+        events=read_events(store, head, log),
+        columns=[column(entry) for entry in log[-CHARTED:]],
+        tasks=live_tasks(store, head, log, held),
+        waiting=waiting_arrivals(store, head),
+        silent=silent,
+    )

@@ -8,7 +8,7 @@ from qtuning.atomic import write_whole
 from qtuning.errors import InputError
 from qtuning.operations.breakdown import with_matrix
 from qtuning.operations.tagging import spelled_tag
-from qtuning.report import charts
+from qtuning.report import charts, wording
 from qtuning.report.facts import Facts, gather
 from qtuning.results import Reported
 from qtuning.workspace.workspace import Workspace
@@ -31,14 +31,18 @@ def render(facts: Facts) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["figure"] = lambda value, form=".3f": "-" if value is None else format(value, form)
+    for spell in (wording.figure, wording.counted, wording.measure, wording.setting):
+        environment.filters[spell.__name__] = spell
+    environment.filters["measures"] = wording.with_measures
+    environment.filters["commands"] = lambda message: environment.filters["safe"](wording.with_commands(message))
     columns = facts.columns
     return environment.get_template("report.html").render(
         facts=facts,
         draw=charts,
+        wording=wording,
         with_matrix=with_matrix,
         spelled_tag=spelled_tag,
         axis=charts.Axis(columns[0].entry.revision, columns[-1].entry.revision),
         names=facts.charted,
-        lowest=charts.lowest_shown(logged.score for column in columns for logged in column.scores.values()),
+        lowest=charts.lowest_shown(score for column in columns for score in column.known_scores),
     )

@@ -1,96 +1,153 @@
 """How each live task is doing, and why it may need a person."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
+from qtuning.operations.ancestry import Ancestry, spelled_lineage
 from qtuning.operations.audit import history
 from qtuning.operations.breakdown import macro_f1_if_uneven, unpredicted_warning
 from qtuning.records import Influence
-from qtuning.results import LabelScore, Provenance
+from qtuning.report.arrivals import Unlearned
+from qtuning.results import LabelScore, LogEntry, Provenance
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Learned, Step
 from qtuning.store.store import Store
 
 TREND = 4
-"""Earlier versions that are shown, and that a fall is measured from."""
+"""How many earlier versions are shown, and searched for a fall."""
 FALL = 0.02
 WEAK_RECALL, WEAK_ROWS = 0.5, 4
 SHUT = -3.0
-"""A gate below this lets through less than a twentieth of the attention."""
+"""An attention bias below this lets through less than a twentieth of the attention."""
+
+
+class Version(NamedTuple):
+    """A version of a task that has a score."""
+
+    score: float
+    arrival: int
+    test: str
+    """The SHA-256 of its test rows."""
+    added_by: str
+    entry: LogEntry
+    """The revision that published it."""
+
+
+class Fall(NamedTuple):
+    depth: float
+    description: str
 
 
 @dataclass(frozen=True)
 class LiveTask:
     step: Provenance
     revision: int
-    """Where its snapshot was published."""
-    score: float
+    """The revision that published its snapshot."""
+    score: float | None
+    """None for a task that has no labelled test row."""
     checked: int
-    """Where its snapshot was last run."""
+    """The revision at which its snapshot was last scored."""
     after: str | None
     """The task of its parent step."""
-    earlier: tuple[Learned, ...]
-    """The versions that answered before it in the same measure, oldest first."""
-    held: str | None
+    versions: tuple[Version, ...]
+    """The latest versions that answered, oldest first and this one last, as far back as they have the same measure."""
+    lineage: list[str]
+    """The version whose prompt it started from, then the one that that one started from, and so on."""
+    held: list[Unlearned]
+    tagged: dict[str, Learned]
+    """By tag, the version that answers under it."""
 
     @property
     def macro_f1(self) -> float | None:
         return macro_f1_if_uneven(self.step.scores)
 
-    @cached_property
-    def warnings(self) -> list[str]:
-        return list(filter(None, (*self.step.training.warnings, unpredicted_warning(self.step.scores))))
+    @property
+    def by_recall(self) -> list[tuple[str, LabelScore]]:
+        """Every label, the least often found first, and those without a test row last."""
+        return sorted(
+            self.step.by_label.items(), key=lambda item: (not item[1].rows, item[1].recall or 0, -item[1].rows)
+        )
 
     @cached_property
     def weakest(self) -> tuple[str, LabelScore] | None:
-        tested = (item for item in self.step.by_label.items() if item[1].rows)
-        return min(tested, key=lambda item: (item[1].recall, -item[1].rows), default=None)
+        return next((item for item in self.by_recall if item[1].rows), None)
 
-    @property
-    def fell_from(self) -> Learned | None:
-        best = max(reversed(self.earlier), key=lambda version: version.score, default=None)
-        return best if best and best.score - self.score >= FALL else None
+    @cached_property
+    def fall(self) -> Fall | None:
+        """How far the score lies below the best of the latest versions, and when it dropped."""
+        if not self.versions:
+            return None
+        best, now = max(reversed(self.versions), key=lambda version: version.score), self.versions[-1]
+        if best.score - now.score < FALL:
+            return None
+        steps = list(pairwise(self.versions[self.versions.index(best) :]))
+        _, worst = max(steps, key=lambda pair: pair[0].score - pair[1].score)
+        rows = "the same test rows" if best.test == now.test else "other test rows"
+        cause = "an erasure" if worst.entry.kind == "erase" else f"arrival {worst.arrival} from {worst.added_by}"
+        return Fall(
+            best.score - now.score,
+            f"It fell from {best.score:.3f} at revision {best.entry.revision} to {now.score:.3f}, on {rows}. "
+            f"The {'largest drop' if steps[1:] else 'fall'} came at revision {worst.entry.revision}, on "
+            f"{worst.entry.time:%Y-%m-%d %H:%M} UTC, with {cause}.",
+        )
 
     @property
     def reads(self) -> list[Influence]:
-        """The older prompts that it attends to in fact, the most open first. Without gates, that is all of them."""
+        """The older prompts that get a real share of its attention, the most first. Without gates, all of them do."""
         older = (one for one in self.step.training.influences[:-1] if one.gate is None or one.gate > SHUT)
         return sorted(older, key=lambda one: (one.gate or 0, one.weight), reverse=True)
 
     @cached_property
     def concerns(self) -> list[str]:
-        found = []
-        if best := self.fell_from:
-            rows = "the same test rows" if best.test.sha256 == self.step.data["test"] else "other test rows"
-            found.append(f"It fell from {best.score:.3f} at revision {best.revision} to {self.score:.3f}, on {rows}.")
-        if self.step.scores.score - self.score >= FALL:
-            found.append(
-                f"Run again, it scores {self.score:.3f}, and scored {self.step.scores.score:.3f} when learned."
-            )
+        return list(filter(None, self._concerns()))
+
+    def _concerns(self) -> Iterator[str | None]:
+        learned = self.step.scores.score
+        yield self.fall.description if self.fall else None
+        if learned is not None and self.score is not None and learned - self.score >= FALL:
+            yield f"It scored {learned:.3f} when learned, and {self.score:.3f} at revision {self.checked}."
         if forced := self.step.forced:
-            found.append(f"{forced.by} forced it over the gate. {forced.objection}")
-        if self.held:
-            found.append(f"An arrival is held. {self.held}")
-        for label, own in [self.weakest] if self.weakest else []:
+            why = f" ({forced.reason})" if forced.reason else ""
+            yield f"{forced.by} forced this version over the quality gate{why}. The gate said: {forced.objection}"
+        yield from (arrival.concern for arrival in self.held)
+        if self.weakest:
+            label, own = self.weakest
             if own.rows >= WEAK_ROWS and own.precision is not None and (own.recall or 0) < WEAK_RECALL:
-                found.append(f"It finds {own.recall:.0%} of the {own.rows:,} test rows of {label!r}.")
-        return found + self.warnings
+                yield f"It finds {label!r} in only {own.recall:.0%} of its {own.rows:,} cases in the test rows."
+        yield from self.step.training.warnings
+        yield unpredicted_warning(self.step.scores)
 
 
-def live_tasks(store: Store, head: Revision, held: dict[str, str]) -> list[LiveTask]:
-    tasks = []
-    for learned in head.live:
-        step, check = head.objects.load(learned.step, Step), head.checks[learned.task]
-        after = head.objects.load(step.parent, Step).task if step.parent else None
-        made, earlier = history.provenance(learned.step, step), _earlier(store, learned, step.scores.metric)
-        tasks.append(LiveTask(made, learned.revision, check.score, check.revision, after, earlier, held.get(step.task)))
-    return tasks
+def live_tasks(store: Store, head: Revision, log: Sequence[LogEntry], held: Sequence[Unlearned]) -> list[LiveTask]:
+    ancestry, tags = Ancestry(store.objects), {name: store.at(head, name).tasks for name in sorted(head.tags)}
+
+    def live_task(learned: Learned) -> LiveTask:
+        name, step, check = learned.task, head.objects.load(learned.step, Step), head.checks[learned.task]
+        report = step.training.report
+        return LiveTask(
+            step=history.provenance(learned.step, step),
+            revision=learned.revision,
+            score=check.score,
+            checked=check.revision,
+            after=head.objects.load(step.parent, Step).task if step.parent else None,
+            versions=_versions(store, log, learned, step.scores.metric),
+            lineage=spelled_lineage(report.lineage or [*filter(None, [report.started_from])], ancestry.arrivals(step)),
+            held=[arrival for arrival in held if arrival.task == name],
+            tagged={tag: tasks[name] for tag, tasks in tags.items() if name in tasks},
+        )
+
+    return [live_task(learned) for learned in head.live]
 
 
-def _earlier(store: Store, version: Learned, metric: str) -> tuple[Learned, ...]:
-    found: list[Learned] = []
-    while len(found) < TREND and (before := store.revision(version.revision - 1).tasks.get(version.task)):
-        if store.objects.load(before.step, Step).scores.metric != metric:
+def _versions(store: Store, log: Sequence[LogEntry], latest: Learned, metric: str) -> tuple[Version, ...]:
+    found: list[Version] = []
+    learned: Learned | None = latest
+    while learned and learned.score is not None and len(found) <= TREND:
+        if (step := store.objects.load(learned.step, Step)).scores.metric != metric:
             break
-        found.append(version := before)
+        found.append(Version(learned.score, learned.arrival, learned.test.sha256, step.added_by, log[learned.revision]))
+        learned = store.revision(learned.revision - 1).tasks.get(learned.task)
     return tuple(reversed(found))

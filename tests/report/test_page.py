@@ -1,16 +1,21 @@
+import re
 import subprocess
 import sys
 from dataclasses import replace
 from itertools import pairwise
+from string import ascii_lowercase
 
 import pytest
 
 from qtuning.operations.breakdown import breakdown
 from qtuning.records import Influence
 from qtuning.report import facts as facts_module
+from qtuning.report import wording
+from qtuning.report.events import Event
 from qtuning.report.facts import gather
 from qtuning.report.page import render
 from qtuning.results import LoggedScore
+from qtuning.tasks.kinds import KINDS
 from tests.browser import MARKUP, chromium, visit
 from tests.streams import cli, drain, new_stream, rows, teach, workspace_of
 from tests.tiny import tiny_tags, tiny_task
@@ -70,7 +75,7 @@ def test_the_timeline_marks_each_kind_and_points_a_rollback_at_its_target(opened
     ends = page.locator(".arc").evaluate("arc => [0, arc.getTotalLength()].map(at => arc.getPointAtLength(at).x)")
     assert ends == pytest.approx([float(marks[number].get_attribute("cx")) for number in (6, 3)], abs=0.1)
     assert "release" in page.locator("#timeline text.tag").text_content()
-    assert stream.status().held_reasons["e"] in page.locator("#timeline").inner_text()
+    assert stream.status().held_reasons["e"].replace("`", "") in page.locator("#timeline").inner_text()
     assert page.locator("#attention li b").all_inner_texts()[-2:] == ["d", "e"]
 
 
@@ -88,7 +93,7 @@ def test_the_heat_map_is_the_log_s_score_matrix(opened, stream):
 
 
 def test_the_queue_shows_its_rows_and_what_each_de_q_kept(opened, stream):
-    sizes = [f"Revision {number}: {stream.show(number).queue.rows} rows" for number in range(9)]
+    sizes = [f"Revision {number}: {stream.show(number).queue.rows} prompt tokens" for number in range(9)]
     assert titles(opened.page, "#queue rect.rows") == sizes
     kept = [f"{stream.show(number).steps[0].eviction.variance_kept:.1%}" for number in (3, 4)]
     assert [title.rpartition(" ")[2] for title in titles(opened.page, "#queue circle")] == kept
@@ -130,15 +135,15 @@ def test_at_70_tasks_no_names_overlap_and_nothing_leaves_the_page(browser, strea
     }
     tasks = [replace(task, step=task.step.model_copy(update={"task": name, **changes})) for name in names]
     status = small.status.model_copy(update={"tasks": names})
-    large = replace(small, status=status, log=[c.entry for c in columns], columns=columns, tasks=tasks)
+    large = replace(small, status=status, events=[Event(c.entry) for c in columns], columns=columns, tasks=tasks)
     (path := tmp_path / "report.html").write_text(render(large), encoding="utf-8")
     page = visit(browser, path.as_uri()).page
 
-    boxes = page.locator("#scores .row .name").evaluate_all(
+    boxes = page.locator("#scores .task-name").evaluate_all(
         "all => all.map(name => name.getBBox()).map(box => [box.x, box.y, box.height])"
     )
     assert len(boxes) == 70
-    assert all(x >= 0 and height >= 10 for x, _, height in boxes)
+    assert all(x >= -200 and height >= 10 for x, _, height in boxes)
     assert all(y + height <= below + 1 for (_, y, height), (_, below, _) in pairwise(boxes))
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     body = page.locator(f"#task-{names[69]}")
@@ -154,7 +159,7 @@ def test_a_fall_is_named_at_the_top_and_a_rollback_says_what_it_undid(browser, t
         ("falls", good),
         ("falls", good | {"test": good["test"].set_column(1, "label", [["animal"] * 30])}),
     ):
-        stream.add(name, tables)
+        stream.add(name, tables, replace=True)
     before, after = (outcome.scores["falls"].score for outcome in drain(stream)[1:])
     for _ in range(6):
         stream.rollback(2)
@@ -164,9 +169,11 @@ def test_a_fall_is_named_at_the_top_and_a_rollback_says_what_it_undid(browser, t
     assert (
         f"falls: It fell from {before:.3f} at revision 2 to {after:.3f}" in page.locator("#attention li").inner_text()
     )
-    assert page.locator(".task summary.heading > b").all_inner_texts() == ["falls", "calm"]
+    when = f"came at revision 3, on {stream.log()[3].time:%Y-%m-%d %H:%M} UTC, with arrival 3 from "
+    assert when in page.locator("#attention li").inner_text()
+    assert page.locator(".task summary .title b").all_inner_texts() == ["falls", "calm"]
     assert page.locator(".task .trend").first.inner_text().endswith(f"({after - before:+.3f})")
-    effects = page.locator("#timeline > table .effects").all_inner_texts()
+    effects = page.locator("#notable .effects").all_inner_texts()
     undid = f"Undid falls (arrival 3, {after:.3f}). Brought back falls (arrival 2, {before:.3f})."
     assert effects == [undid, f"Brought back falls (arrival 3, {after:.3f})."] * 6
 
@@ -185,12 +192,18 @@ OUTSIDE = """selector => [...document.querySelectorAll(selector)]
     .map(one => one.outerHTML)"""
 
 
-def test_all_of_it_is_on_portrait_paper(browser, opened):
+def test_all_of_it_is_on_portrait_paper(browser, opened, stream):
     page = visit(browser, opened.page.url, viewport={"width": 700, "height": 990}, color_scheme="dark").page
     assert not page.locator("#task-c .lineage").is_visible()
     page.emulate_media(media="print")
     assert page.evaluate(OUTSIDE, "td, dd, svg, summary") == []
-    assert page.locator("dd code, #log td").evaluate_all("all => all.every(one => one.checkVisibility())")
+    assert page.locator("#overview .title b").all_inner_texts() == ["a", "c"]
+    assert page.locator("#overview").bounding_box()["y"] + 100 < page.locator("#timeline").bounding_box()["y"] < 990
+    assert page.locator("#settings li").count() == len(stream.show().settings)
+    assert page.locator("#task-c .own").inner_text() == "those of the stream"
+    sizes = "all => all.map(one => parseFloat(getComputedStyle(one).fontSize))"
+    assert min(page.locator("code, td, dd, li, p").evaluate_all(sizes)) >= 11
+    assert page.locator("dd code, #log td, #settings li").evaluate_all("all => all.every(one => one.checkVisibility())")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
 
 
@@ -202,6 +215,15 @@ def test_it_fits_a_phone_and_has_a_dark_theme(browser, opened):
     colours = page.evaluate("['color', 'backgroundColor'].map(name => getComputedStyle(document.body)[name])")
     ink, paper = (int(colour[4:].split(",")[0]) for colour in colours)
     assert ink > 200 > 40 > paper
+
+
+def test_on_a_phone_each_chart_opens_at_the_latest_revision_with_its_names_in_view(browser, opened):
+    page = visit(browser, opened.page.url, viewport={"width": 360, "height": 700}).page
+    for section in ("#timeline", "#scores", "#queue"):
+        ticks, frame = page.locator(f"{section} text.tick"), page.locator(f"{section} .scroll").bounding_box()
+        first, last = (ticks.get_by_text(number, exact=True).first.bounding_box()["x"] for number in "08")
+        assert first < frame["x"] < last < frame["x"] + frame["width"] <= 360
+    assert all(0 < name.bounding_box()["x"] < 130 for name in page.locator("#scores .task-name").all())
 
 
 def test_its_size_is_bounded_with_1000_tasks_and_with_2000_labels(stream):
@@ -216,7 +238,8 @@ def test_its_size_is_bounded_with_1000_tasks_and_with_2000_labels(stream):
     cells = tuple((n, (n + 1) % 2000, 3) for n in range(2000))
     many = task.step.scores.model_copy(update={"labels": tuple(map(str, range(2000))), "confusion_cells": cells})
     step = task.step.model_copy(update={"scores": many, **dict(breakdown(many))})
-    assert len(render(replace(small, tasks=[replace(task, step=step)]))) < 60_000
+    page = render(replace(small, tasks=[replace(task, step=step)]))
+    assert len(page) < 70_000 and "The 1,800 labels that are found most often are left out here." in page
 
 
 def test_a_long_history_charts_its_end_and_lists_all_of_it(stream, monkeypatch):
@@ -226,17 +249,111 @@ def test_a_long_history_charts_its_end_and_lists_all_of_it(stream, monkeypatch):
     page = render(facts)
     assert "The charts start at revision 5." in page
     assert "Every revision (9)" in page
+    monkeypatch.setattr(facts_module, "CHARTED", 1)
+    facts = gather(workspace_of(stream))
+    assert facts.events[7].held_because == stream.status().held_reasons["e"] and facts.events[4].undone
 
 
 def test_a_task_with_several_labels_shows_each_and_warns_of_one_that_is_lost(browser, tmp_path):
     stream, test = new_stream(tmp_path / "several"), [*tiny_tags(12, 1), {"text": "cat", "labels": [MARKUP]}]
-    stream.add("a", {"train": tiny_tags(), "test": test})
+    untested = {"text": "it is", "labels": [f"rare {letter}" for letter in ascii_lowercase]}
+    stream.add("a", {"train": [*tiny_tags(), untested], "test": test})
     drain(stream)
     stream.report(tmp_path / "report.html")
     page = visit(browser, (tmp_path / "report.html").as_uri()).page
     page.locator("#attention a").click()
-    assert page.locator("#task-a .mistakes tr").nth(1).inner_text().split("\t") == [MARKUP, "1", "-", "0.00"]
+    assert page.locator("#task-a .labels tr").nth(1).inner_text().split("\t") == [MARKUP, "1", "-", "0.00"]
     assert "Never predicted" in page.locator("#attention").inner_text() and not page.locator("img").count()
+    page.get_by_text("The other 6 labels").click()
+    assert set(page.locator("#task-a .labels td:first-child").all_inner_texts()) == set(stream.show().steps[0].by_label)
+    assert "several labels a row" in page.locator(".task summary").first.inner_text()
+    page.locator("#log summary").click()
+    text = page.locator("body").inner_text()
+    assert set(re.findall(r"m[ai]cro.f1", text, re.IGNORECASE)) == {"micro-F1", "macro-F1"}
+    assert {"micro-F1", "macro-F1", "exact match"} <= set(page.locator("#terms dt").all_inner_texts())
+
+
+@pytest.fixture(scope="module")
+def audited(browser, tmp_path_factory):
+    """1 learn a; 2 append; 3 erase; 4 append; 5 tag; 6 hold; 7 retry; 8 forced; 9 config; 10 rollback; 11 discard;
+    12 hold. Then one arrival waits.
+    """
+    folder = tmp_path_factory.mktemp("audited")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("QTUNING_ACTOR", "maria")
+        stream, train, strict = new_stream(folder / "stream", queue__size=5), tiny_task(30), {"gate.min_recall": 1}
+        test = [*tiny_task(9, 1).to_pylist(), train.to_pylist()[0], {"text": "cat cat dog", "label": "colour"}]
+
+        def append(text, **options):
+            stream.add("a", [{"text": text, "label": "animal"}], append=True, **options)
+            drain(stream)
+
+        stream.add("a", {"train": train, "test": test})
+        append("zoe has a cat")
+        stream.erase(containing="zoe")
+        append("a fish")
+        stream.tag("production", task="a")
+        append("a bird", settings=strict)
+        stream.retry("a", force=True, reason=MARKUP)
+        drain(stream)
+        stream.config({"queue.size": 7})
+        stream.rollback(8)
+        stream.add("spam", rows())
+        stream.discard("spam")
+        patch.setenv("QTUNING_ACTOR", "jon")
+        append("a horse", settings=strict)
+        stream.add("later", rows())
+    stream.report(folder / "report.html")
+    page = visit(browser, (folder / "report.html").as_uri()).page
+    page.locator(".task summary").first.click()
+    return page
+
+
+def notable(page):
+    rows = (row.split("\t") for row in page.locator("#notable tr:has(td)").all_inner_texts())
+    return {int(row[0]): " ".join(row[2:]) for row in rows}
+
+
+def test_an_erasure_is_on_the_first_screen_and_its_revision_is_not_called_undone(audited):
+    assert re.search(r"erased at revision 3, on .* by maria \(rows: 1;", audited.locator("#erasures").inner_text())
+    assert "rows erased at revision 3" in notable(audited)[2] and "undone" not in notable(audited)[2]
+    assert [title.partition(",")[0] for title in titles(audited, "#timeline circle.erased")] == ["2"]
+
+
+def test_held_and_waiting_arrivals_have_their_task_and_who_added_them(audited):
+    attention = audited.locator("#attention")
+    assert re.search(r"Arrival 6, added by jon on .* is held", attention.inner_text())
+    assert "qtuning discard a" in attention.locator("code").all_inner_texts()
+    assert audited.locator("#waiting li").inner_text().startswith("later: arrival 7, added by jon")
+
+
+def test_the_history_has_a_discard_a_forced_version_and_the_settings_that_a_rollback_undid(audited):
+    events = notable(audited)
+    assert events[11] == "maria discard spam discarded arrival 5"
+    assert "Put queue.size back from 7 to 5." in events[10]
+    assert "forced by maria" in events[8] and MARKUP in events[8] and not audited.locator("img").count()
+    assert f"maria forced this version over the quality gate ({MARKUP})" in audited.locator("#attention").inner_text()
+
+
+def test_a_task_shows_its_release_its_rows_left_out_and_its_lineage_by_version(audited):
+    assert audited.locator(".task summary .badge").all_inner_texts() == ["forced", "production: revision 4"]
+    assert audited.locator(".tagged").inner_text() == "production answers from arrival 3, learned at revision 4"
+    assert audited.locator(".task .tested").inner_text().split("\n") == ["10", "1 left out"]
+    assert audited.locator(".ancestors").inner_text() == "a (arrival 3), which started from a (arrival 2)"
+    assert audited.locator(".own").inner_text() == "those of the stream, except gate.min_recall=1.0"
+
+
+def test_a_task_that_an_erasure_stopped_needs_attention(tmp_path):
+    stream = new_stream(tmp_path)
+    teach(stream, "a")
+    stream.erase(containing=["animal", "colour"])
+    assert "`qtuning retire a`" in gather(workspace_of(stream)).silent["a"][0]
+    stream.retire("a")
+    assert gather(workspace_of(stream)).silent == {}
+
+
+def test_every_kind_of_task_is_explained():
+    assert set(KINDS) <= set(wording.KINDS)
 
 
 def test_a_stream_with_no_task_has_a_report(tmp_path, monkeypatch):
