@@ -1,26 +1,43 @@
 """Values that every layer shares. The records are part of the store's format."""
 
-from typing import Literal, TypedDict
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue
+from typing_extensions import TypedDict
 
-TaskKind = Literal["classification", "multilabel", "generation", "text"]
-"""Rows with a `label`, with a list of `labels`, with a `target`, or plain text with none of these."""
+TaskKind = Literal["classification", "multilabel", "entities", "generation", "text"]
+"""Rows with a `label`, with a list of `labels`, with `entities`, with a `target`, or plain text with none of these."""
 
-Truth = str | list[str]
-"""A label, a sorted list of labels, or a target."""
+
+class Entity(TypedDict):
+    """A labelled span of a text. The offsets count Python's characters, and the end is left out."""
+
+    start: int
+    end: int
+    label: str
+
+
+class FoundEntity(Entity):
+    text: str
+    probability: float
+    """That exactly this span is an entity with this label."""
+
+
+Truth = str | list[str] | list[Entity]
+"""A label, a sorted list of labels, a list of entities in order, or a target."""
 
 FamilyName = Literal["encoder", "encoder-decoder", "decoder"]
 
 
 class Answer(TypedDict, total=False):
-    """A plain dict: `label`, `probabilities` and `unsure`; the same with `labels` for `label`; or `output`."""
+    """A plain dict: `label`, `probabilities` and `unsure`; the same with `labels`; `entities`; or `output`."""
 
     label: str
     labels: list[str]
     probabilities: dict[str, float]
     unsure: bool | None
     """Whether the text is unlike the task's rows. None from a snapshot that cannot tell."""
+    entities: list[FoundEntity]
     output: str
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from qtuning.records import (
     Edit,
+    Entity,
     Eviction,
     Forced,
     ModelPin,
@@ -194,9 +195,11 @@ class ChangedAnswer(Record):
     text_pair: str | None = None
     label: str | None = None
     labels: list[str] | None = None
+    entities: list[Entity] | None = None
     target: str | None = None
     before: Truth
     after: Truth
+    kind: TaskKind
 
 
 class Comparison(Record):
@@ -239,10 +242,12 @@ class ReviewRow(Record):
     text_pair: str | None = None
     label: str | None = None
     labels: list[str] | None = None
+    entities: list[Entity] | None = None
     target: str | None = None
     """As the task has it. None on a row that is yet to be labelled."""
     predicted: Truth | None
     why: Literal["wrong", "suspect", "next"]
+    kind: TaskKind
 
 
 class Change(Record):

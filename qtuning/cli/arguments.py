@@ -28,6 +28,7 @@ _READING = {
     "text_pair": "The second texts.",
     "label": "The labels.",
     "target": "The texts to write.",
+    "entities": "The entities, as spans or as a tag for each token.",
     "skip_bad_rows": "Go on past rows that cannot be read.",
     "no_header": "The first row is data. Choose columns by number, from 1.",
     "label_separator": "What joins several labels in one cell.",

@@ -116,7 +116,9 @@ def diff(context: typer.Context, before: Rev, after: RevOrHead = None, as_json: 
             if changed:
                 say()
                 say(f"{name}: {len(changed):,} {what}")
-                lines = [(truth_of(row), worded(row.before), worded(row.after), excerpt(row)) for row in changed]
+                lines = [
+                    (truth_of(row), worded(row, row.before), worded(row, row.after), excerpt(row)) for row in changed
+                ]
                 print_some(("truth", "before", "after", "text"), lines, 15, "--json has them all")
 
 

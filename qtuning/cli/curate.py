@@ -12,7 +12,8 @@ from qtuning.cli.terminal import end_if_json, excerpt, note, print_some, rows_co
 from qtuning.errors import InputError
 from qtuning.results import Added
 from qtuning.settings.keys import parse_assignments
-from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
+from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.options import ANSWERS, DEFAULT_OPTIONS, ReadOptions
 from qtuning.workspace.workspace import Workspace
 
 Output = Annotated[
@@ -68,7 +69,7 @@ def rows(context: typer.Context, task: Task, at: At = None, output: Output = Non
         note(f"Wrote {sum(map(len, tables)):,} rows to {output}.")
 
 
-@reads_rows("label", "target", "label_separator")
+@reads_rows(*ANSWERS, "label_separator")
 def review(
     context: typer.Context,
     options: ReadOptions,
@@ -91,8 +92,8 @@ def review(
     if not found:
         say("No row needs a look.")
     else:
-        truth = "target" if any(row.target is not None for row in found) else "label"
-        lines = [(row.why, truth_of(row), worded(row.predicted), excerpt(row)) for row in found]
+        truth = KINDS[found[0].kind].truth
+        lines = [(row.why, truth_of(row), worded(row, row.predicted), excerpt(row)) for row in found]
         print_some(("why", truth, "predicted", "text"), lines, limit, "--output or --json has them all")
     if output:
         say(f"Wrote {len(found):,} rows to {output}. Edit it, and pass it to `qtuning add {task} --append`.")

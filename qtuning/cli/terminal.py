@@ -18,6 +18,7 @@ from rich.text import Text
 from qtuning.operations.ingest.job import Progress
 from qtuning.records import Truth
 from qtuning.results import Breakdown, ChangedAnswer, ReviewRow
+from qtuning.tasks.kinds import KINDS
 
 SHOWN_ROWS = 40
 QUIET_SECONDS = 15
@@ -99,12 +100,13 @@ def excerpt(row: ChangedAnswer | ReviewRow) -> str:
     return " | ".join(text if len(text) <= 100 else f"{text[:97]}..." for text in texts)
 
 
-def worded(truth: Truth | None) -> str:
-    return ", ".join(truth) or "(no label)" if isinstance(truth, list) else truth or ""
+def worded(row: ChangedAnswer | ReviewRow, truth: Truth | None) -> str:
+    """A truth or a prediction for this row, in a few words."""
+    return "" if truth is None else KINDS[row.kind].worded(truth, row.text)
 
 
 def truth_of(row: ChangedAnswer | ReviewRow) -> str:
-    return worded(row.label or row.target or row.labels)
+    return worded(row, getattr(row, KINDS[row.kind].truth))
 
 
 def figure(value: float | None, form: str = ".3f") -> str:

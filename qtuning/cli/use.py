@@ -15,17 +15,16 @@ from qtuning.cli.terminal import (
     progress_bar,
     say,
     warn,
-    worded,
 )
 from qtuning.errors import InputError
-from qtuning.records import Answer
 from qtuning.results import Evaluation, TaskEvaluation
 from qtuning.store.schema import Step
-from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions, with_task_encoding
+from qtuning.tasks.kinds import kind_of_answer
+from qtuning.tasks.options import ANSWERS, DEFAULT_OPTIONS, ReadOptions, with_task_encoding
 from qtuning.workspace.workspace import Workspace
 
 
-@reads_rows("label", "target", "label_separator")
+@reads_rows(*ANSWERS, "label_separator")
 def predict(
     context: typer.Context,
     options: ReadOptions,
@@ -50,7 +49,7 @@ def predict(
         if output or options != DEFAULT_OPTIONS:
             raise InputError("--output and the options for reading a file go with --input FILE.")
         for answer in open_stream(context).predict(task, texts, pairs, at=at):
-            print_json(answer) if as_json else say(_spoken(answer))
+            print_json(answer) if as_json else say(kind_of_answer(answer).spoken(answer))
         return
     from qtuning.tasks.inputs import read_inputs
     from qtuning.tasks.outputs import write_answers
@@ -126,12 +125,3 @@ def _print_gains(result: Evaluation) -> None:
     ]
     print_table(("task", "in the stream", "alone", "gain", "measure", "rows"), rows)
     say(f"The stream gained {figure(result.stream_gain, '+z.3f')} on average. One task's gain may be chance.")
-
-
-def _spoken(answer: Answer) -> str:
-    if "output" in answer:
-        return answer["output"]
-    shares, unsure = answer["probabilities"], answer["unsure"]
-    if "label" in answer:
-        return f"{answer['label']} ({shares[answer['label']]:.2f}{', unsure' if unsure else ''})"
-    return worded([f"{label} ({shares[label]:.2f})" for label in answer["labels"]]) + ("; unsure" if unsure else "")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from qtuning.records import Answer, Truth
+from qtuning.tasks.kinds import kind_of_answer
 
 
 def label_answer(labels: Sequence[str], probabilities: Sequence[float], unsure: bool | None = None) -> Answer:
@@ -19,5 +20,5 @@ def labels_answer(
 
 
 def prediction(answer: Answer) -> Truth:
-    """The answer's label, list of labels or output."""
-    return answer["labels"] if "labels" in answer else answer.get("label", answer.get("output", ""))
+    """What an answer says, in the form of a row's truth."""
+    return kind_of_answer(answer).prediction(answer)

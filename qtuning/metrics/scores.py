@@ -1,9 +1,9 @@
 """Scores predictions against the truth."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,19 +34,24 @@ def mean_score(truths: Sequence[Truth], answers: Sequence[Truth], metric: str) -
     return fmean(row_score(truth, answer, metric) for truth, answer in zip(truths, answers, strict=True))
 
 
-def micro_f1(truths: Sequence[Truth], answers: Sequence[Truth]) -> float:
-    """Micro-averaged F1 over lists of labels. It is 1 if no label is either true or predicted."""
+def micro_f1(truths: Sequence[Sequence[Any]], answers: Sequence[Sequence[Any]]) -> float:
+    """Micro-averaged F1 over lists of labels or of entities. It is 1 if nothing is either true or predicted."""
     mentions = sum(map(len, (*truths, *answers)))
-    return 2 * sum(len({*a} & {*b}) for a, b in zip(truths, answers, strict=True)) / mentions if mentions else 1.0
+    right = sum(item in truth for truth, answer in zip(truths, answers, strict=True) for item in answer)
+    return 2 * right / mentions if mentions else 1.0
 
 
 def score_label_lists(
-    truths: Sequence[list[str]], answers: Sequence[list[str]], flags: Sequence[bool | None], known: Sequence[str]
+    truths: Sequence[list[Any]],
+    answers: Sequence[list[Any]],
+    flags: Sequence[bool | None],
+    known: Sequence[str],
+    label_of: Callable[[Any], str] = str,
 ) -> Scores:
-    """Scores several labels a row. Macro-F1 averages over the labels that are true or predicted for some row."""
+    """Scores lists of labelled items. Macro-F1 averages over the labels that are true or predicted for some row."""
     pairs = list(zip(truths, answers, strict=True))
-    had, given = (Counter(label for labels in side for label in labels) for side in (truths, answers))
-    right = Counter(label for truth, answer in pairs for label in {*truth} & {*answer})
+    had, given = (Counter(label_of(item) for items in side for item in items) for side in (truths, answers))
+    right = Counter(label_of(item) for truth, answer in pairs for item in answer if item in truth)
     labels, score = sorted({*known, *had}), micro_f1(truths, answers)
     macro_f1 = fmean([2 * right[label] / count for label, count in (had + given).items()] or [1.0])
     sure = [pair for pair, unsure in zip(pairs, flags, strict=True) if not unsure]

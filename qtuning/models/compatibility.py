@@ -68,10 +68,7 @@ def check_kind(pin: ModelPin, kind: TaskKind) -> str:
     if readout := KINDS[kind].writer if FAMILIES[pin.family].writes else KINDS[kind].head:
         return readout
     if FAMILIES[pin.family].writes:
-        raise ModelError(
-            f"{pin.id} answers by writing one label, and this {kind} task needs a decision on each. Learn it in a "
-            "stream on an encoder, such as the default model, or write its labels as a text and pass --target."
-        )
+        raise ModelError(f"{pin.id} answers by writing, and this {kind} task {KINDS[kind].needs_encoder}")
     raise ModelError(
         f"{pin.id} is an encoder: it picks labels and cannot write text, and this task has no label column. "
         "Name one with --label, or start a stream with --model google/flan-t5-small."

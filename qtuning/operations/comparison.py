@@ -60,12 +60,13 @@ class VersionPair:
         if self.kind.is_plain:
             return Comparison.model_validate(size | self._compare_texts(table))
         was, now = (side.predicted(table) for side in sides)
-        as_now = [self.kind.renamed(answer, self._renamed) or answer for answer in was]
+        as_now = [old if (new := self.kind.renamed(old, self._renamed)) is None else new for old in was]
         fixed, broken, tosses = list[ChangedAnswer](), list[ChangedAnswer](), dict[int, bool]()
         for key, row, old, *answers in zip(twin_keys(table).tolist(), table.to_pylist(), was, as_now, now, strict=True):
             pair = [row_score(row[self.kind.truth], answer, self.metric) for answer in answers]
             if pair[0] != pair[1]:
-                (fixed if pair[1] > pair[0] else broken).append(ChangedAnswer(**row, before=old, after=answers[1]))
+                changed = ChangedAnswer(**row, before=old, after=answers[1], kind=self.kind.name)
+                (fixed if pair[1] > pair[0] else broken).append(changed)
                 tosses[key] = pair[1] > pair[0]
         before, after = (mean_score(table[self.kind.truth].to_pylist(), side, self.metric) for side in (as_now, now))
         conclusive = _is_conclusive([*tosses.values()])

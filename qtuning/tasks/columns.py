@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from qtuning.errors import DataError
-from qtuning.tasks.options import ROLES, Inherited, ReadOptions
+from qtuning.tasks.options import ANSWERS, ROLES, Inherited, ReadOptions
 
 
 def fold(name: str) -> str:
@@ -50,7 +50,7 @@ _INPUTS = TEXTS | {name for pair in PAIRS for name in pair}
 _MAYBE_DATA = "If it is, pass --no-header. If not, choose the columns by name."
 
 Roles = dict[str, str]
-"""The column for each of `text`, `text_pair`, `label`, `labels` and `target` that the table has."""
+"""The column for each of `text`, `text_pair`, `label`, `labels`, `target` and `entities` that the table has."""
 
 
 def options_for(columns: Sequence[str], options: ReadOptions) -> ReadOptions:
@@ -58,7 +58,7 @@ def options_for(columns: Sequence[str], options: ReadOptions) -> ReadOptions:
     if not isinstance(options, Inherited):
         return options
     named = {role for role in ROLES if getattr(options, role) is not None}
-    named |= {"label", "target"} if named & {"label", "target"} else set()
+    named.update(ANSWERS if named.intersection(ANSWERS) else ())
     inherited: dict[str, Any] = {role: column for role, column in options.columns.items() if role not in named}
     has_all = {fold(column) for column in inherited.values() if column} <= set(map(fold, columns))
     return replace(options, **inherited) if has_all else options
@@ -70,8 +70,8 @@ def roles_named(cells: Sequence[str], options: ReadOptions) -> int:
     options = options_for(list(names), options)
     if not names & ({fold(options.text)} if options.text else _INPUTS):
         return 0
-    chosen = options.label or options.target
-    return 2 if names & ({fold(chosen)} if chosen else LABELS | TARGETS) else 1
+    chosen = options.label or options.target or options.entities
+    return 2 if names & ({fold(chosen)} if chosen else LABELS | TARGETS | {"entities"}) else 1
 
 
 def unclear(name: str, columns: Sequence[str], cause: str, advice: str = "") -> DataError:
@@ -138,12 +138,17 @@ def _chosen(name: str, columns: Sequence[str], options: ReadOptions, roles: Sequ
         if wanted := getattr(options, role):
             if wanted.isdecimal() and wanted not in columns and not options.no_header and not _named(columns):
                 raise unclear(name, columns, "no column has a usual name, so its first row may be data", _MAYBE_DATA)
-            wanted = _numbered(columns, wanted)
-            column = wanted if wanted in columns else _only(name, columns, _among(columns, {fold(wanted)}), role)
-            if column is None:
-                raise unclear(name, columns, f"there is no column {wanted!r} for --{role.replace('_', '-')}")
-            chosen[role] = column
+            chosen[role] = column_named(name, columns, wanted, role)
     return chosen
+
+
+def column_named(name: str, columns: Sequence[str], wanted: str, role: str) -> str:
+    """The column that the user chose for a role, by its name or its number."""
+    wanted = _numbered(columns, wanted)
+    column = wanted if wanted in columns else _only(name, columns, _among(columns, {fold(wanted)}), role)
+    if column is None:
+        raise unclear(name, columns, f"there is no column {wanted!r} for --{role.replace('_', '-')}")
+    return column
 
 
 def _numbered(columns: Sequence[str], wanted: str) -> str:

@@ -2,20 +2,19 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 from qtuning.errors import DataError
-from qtuning.tasks import limits
-from qtuning.tasks.columns import ROW_IDS, Roles, choose_roles, fold, options_for, passed_over, unclear
+from qtuning.tasks.columns import ROW_IDS, Roles, choose_inputs, choose_roles, fold, options_for, passed_over, unclear
 from qtuning.tasks.doubts import UNNAMED, error_value, refusing_spills, rival_answers
+from qtuning.tasks.fields import filled, named_field
 from qtuning.tasks.kinds import kind_of
-from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.options import INPUTS, ReadOptions
 from qtuning.tasks.sheet import Fault, Sheet, is_blank, spell
 
-UNDECODED = re.compile("[\ud800-\udfff]")
 _LAST_FIELD = re.compile(r"[,;\t|][^,;\t|]+$")
 _PLAIN_TEXT = "For plain text with neither, pass --label ''."
 
@@ -57,6 +56,11 @@ def require_columns(sheet: Sheet) -> None:
 def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
     require_columns(sheet)
     options = options_for(sheet.columns, options)
+    if sheet.entities:
+        if options.text_pair:
+            raise DataError("Entities are marked in one text. Leave --text-pair out.")
+        others = [column for column in sheet.columns if column != sheet.entities]
+        return choose_inputs(sheet.name, others, replace(options, text_pair="")) | {"entities": sheet.entities}
     roles = without_empty_pair(sheet, choose_roles(sheet.name, sheet.columns, options), options)
     return {"labels" if role == "label" and sheet.several else role: column for role, column in roles.items()}
 
@@ -102,68 +106,30 @@ def plain_label(typed: str) -> str:
     return unicodedata.normalize("NFC", typed.strip())
 
 
-def field_text(value: Any, role: str) -> str | Fault:
-    """Turns a field into a string, which may be empty. A nested, overlong or undecodable value gives a fault."""
-    if type(value) is not str:
-        if isinstance(value, list | tuple | dict):
-            shape = "an object" if isinstance(value, dict) else "a list"
-            remedy = (
-                "Give each row a label's name, or a list of names" if role == "label" else f"Give each row one {role}"
-            )
-            return Fault(f"it holds {shape} where one {role} is expected", remedy)
-        value = spell(value)
-    limit = limits.LABEL_CHARACTERS if role == "label" else limits.FIELD_CHARACTERS
-    if len(value) > limit:
-        return Fault(f"the {role} has {len(value):,} characters, over the limit of {limit:,}", "Shorten it")
-    if not value.isascii() and UNDECODED.search(value):
-        return Fault(f"the {role} holds a broken character", "Retype it and save the file as UTF-8")
-    return str(value)
-
-
 def _example(row: dict[str, Any], roles: Roles, sheet: Sheet, tally: Tally) -> dict[str, Any] | Fault:
-    example: dict[str, Any] = {}
+    kind, example = kind_of(roles), dict[str, Any]()
+    if len(roles) > 1 and all(_is_named(row.get(column), column) for column in roles.values()):
+        return Fault("it repeats the header", "Delete it")
     for role, column in roles.items():
         value, names = row.get(column), sheet.class_names.get(column)
-        if role == "label" and isinstance(value, list) and len(value) <= 1:  # as labelling tools export one choice
-            value = next(iter(value), None)
-        found = _labels(value, names) if role == "labels" else _field(value, role, names)
+        found: Any
+        if role not in INPUTS:
+            found = kind.read(value, example["text"], names)
+        else:
+            found = named_field(value, role, names)
+            found = filled(found, role) if role == "text" else found
         if isinstance(found, Fault):
-            return found
-        if isinstance(found, str) and (not found or found.isspace()) and role != "text_pair":
-            return Fault(f"the {role} is {'empty' if column in row else 'missing'}", "Fill it in")
+            return found if column in row else replace(found, cause=found.cause.replace("is empty", "is missing"))
         if not role.startswith("label") and (fault := error_value(found, role)):
             return fault
         example[role] = found
-    if len(roles) > 1 and all("".join(found).strip() == roles[role] for role, found in example.items()):
-        return Fault("it repeats the header", "Delete it")
-    if "label" in example:
-        example["label"] = tally.plain(example["label"])
-    if "labels" in example:
-        example["labels"] = sorted(set(map(tally.plain, example["labels"])))
-    return example
+    truth = example[kind.truth]
+    return example | {kind.truth: kind.renamed(truth, {label: tally.plain(label) for label in kind.labels_in(truth)})}
 
 
-def _field(value: Any, role: str, names: Sequence[str] | None) -> str | Fault:
-    text = field_text(value, role)
-    return _class_name(value, text, names) if names is not None and isinstance(text, str) else text
-
-
-def _labels(values: list[Any] | None, names: Sequence[str] | None) -> list[str] | Fault:
-    if values is None:
-        return Fault("the labels are missing", "Write [] for a row that has none")
-    found = [_field(value, "label", names) for value in values]
-    fault = next((label for label in found if isinstance(label, Fault)), None)
-    return fault or [label for label in found if isinstance(label, str) and label.strip()]
-
-
-def _class_name(value: Any, text: str, names: Sequence[str]) -> str | Fault:
-    if not text or (isinstance(value, str) and text in names):
-        return text
-    if text == "-1":  # how `datasets` marks a row that has no label
-        return ""
-    if text.isdecimal() and int(text) < len(names):
-        return names[int(text)]
-    return Fault(f"{text!r} is none of the {len(names)} classes that the dataset names", "Correct it")
+def _is_named(cell: Any, column: str) -> bool:
+    """Whether a cell holds its column's name, alone or as a list of one label."""
+    return spell(cell[0] if isinstance(cell, list) and len(cell) == 1 else cell).strip() == column
 
 
 def _harmless_columns(sheet: Sheet, roles: Roles) -> set[str]:

@@ -11,7 +11,8 @@ import pyarrow as pa
 from qtuning.errors import DataError
 from qtuning.tasks.columns import Roles, choose_inputs, options_for
 from qtuning.tasks.doubts import refusing_spills
-from qtuning.tasks.examples import field_text, require_columns, without_empty_pair
+from qtuning.tasks.examples import require_columns, without_empty_pair
+from qtuning.tasks.fields import field_text
 from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet, spell
 from qtuning.tasks.sources.locations import open_source

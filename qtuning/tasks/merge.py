@@ -120,7 +120,7 @@ def require_learnable(version: TaskData) -> None:
 
 def _require_same_shape(base: TaskData, more: TaskData) -> None:
     has, needs = (" and ".join(side.train.column_names) for side in (more, base))
-    if more.kind != base.kind and KINDS[more.kind].has_labels and KINDS[base.kind].has_labels:
+    if (base.kind, more.kind) == ("classification", "multilabel"):
         raise DataError(
             "Some of the rows to append have several labels, but the task has one a row. To change that, write it "
             "out with `qtuning rows`, add these rows to the file, and add that with --replace."
@@ -128,7 +128,7 @@ def _require_same_shape(base: TaskData, more: TaskData) -> None:
     if has != needs:
         raise DataError(
             f"The rows to append have {has}, but the task has {needs}. "
-            "Name their columns with --text, --text-pair, and --label or --target."
+            "Name their columns with --text, --text-pair, and --label, --target or --entities."
         )
 
 
@@ -145,14 +145,16 @@ def _corrected(base: TaskData, given: Given) -> tuple[dict[str, pa.Table], Count
     truths = {split: table[kind.truth].to_pylist() for split, table in base.splits.items()}
     corrected: Counter[str] = Counter()
     for key, twins in places.items():
-        had, said = [truths[split][row] for split, row in twins], [row[kind.truth] for _, row in given[key]]
+        texts = [base.splits[split]["text"][row].as_py() for split, row in twins]
+        had = [kind.moved(truths[split][row], text, texts[0]) for (split, row), text in zip(twins, texts, strict=True)]
+        said = [kind.moved(row[kind.truth], row["text"], texts[0]) for _, row in given[key]]
         # Saying again what some twins have changes nothing, except that one label settles a conflict between them.
         news = [truth for truth in said if truth not in had] or said * (
             kind.has_labels and said.count(said[0]) == len(said)
         )
-        for split, row in twins if news else ():
-            corrected[split] += truths[split][row] != news[-1]
-            truths[split][row] = news[-1]
+        for (split, row), text, old in zip(twins, texts, had, strict=True) if news else ():
+            corrected[split] += old != news[-1]
+            truths[split][row] = kind.moved(news[-1], texts[0], text)
     tables = {s: with_truths(table, truths[s]) for s, table in base.splits.items()}
     return tables, corrected, set(places)
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 class ReadOptions:
     """How to read a table.
 
-    `text`, `text_pair`, `label` and `target` each take a column's name, or its number from 1. With `None` the column
-    is found by its usual names, and "" says that the table has no such column.
+    `text`, `text_pair`, `label`, `target` and `entities` each take a column's name, or its number from 1. With `None`
+    the column is found by its usual names, and "" says that the table has no such column.
     """
 
     text: str | None = None
@@ -22,6 +22,7 @@ class ReadOptions:
     """What joins several labels in one cell. "" says that each cell is one label, whatever it looks like."""
     encoding: str | None = None
     """The encoding of text files that are not UTF-8, by a name that Python knows, such as "cp1252"."""
+    entities: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ class Inherited(ReadOptions):
     """The encoding that the user named for an earlier file. It is used where this file's cannot be detected."""
 
 
-ROLES = ("text", "text_pair", "label", "target")
+INPUTS = ("text", "text_pair")
+ANSWERS = ("label", "target", "entities")
+ROLES = (*INPUTS, *ANSWERS)
 DEFAULT_OPTIONS = ReadOptions()
 
 

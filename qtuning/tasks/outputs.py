@@ -18,14 +18,18 @@ import pyarrow.parquet as pq
 from qtuning.atomic import replacing
 from qtuning.errors import InputError
 from qtuning.tasks.columns import fold
-from qtuning.tasks.examples import UNDECODED
+from qtuning.tasks.fields import UNDECODED
 from qtuning.tasks.guards import escaped, guarded
 from qtuning.tasks.inputs import InputBatch
+from qtuning.tasks.kinds import kind_of
 from qtuning.tasks.sheet import spell
 
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 _ROW_GROUP_ROWS = 16_384
-_ANSWER_TYPES = {"unsure": pa.bool_(), "labels": pa.list_(pa.string())}
+_ENTITY = pa.struct(
+    {"start": pa.int32(), "end": pa.int32(), "label": pa.string(), "text": pa.string(), "probability": pa.float64()}
+)
+_ANSWER_TYPES = {"unsure": pa.bool_(), "labels": pa.list_(pa.string()), "entities": pa.list_(_ENTITY)}
 
 
 @dataclass(frozen=True)
@@ -118,10 +122,18 @@ def _cells(parts: Iterator[_Part], guard: Callable[[str], str]) -> Iterator[list
             names = (*columns[:place], *(f"probabilities.{label}" for label in labels), *columns[place + 1 :])
             yield [_printable(guard(name)) for name in names]
         for row, text in zip(part.rows, part.texts, strict=True):
+            row = _editable(row, part.schema) if part.round_trip else row
             cells = (_printable(spell(row.get(column))) for column in (*columns[:place], *columns[place + 1 :]))
             cells = (escaped(cell) if part.round_trip else cell for cell in cells)
             shown = [cell if cell != text and _NEGATIVE_NUMBER.fullmatch(cell) else guard(cell) for cell in cells]
             yield [*shown[:place], *((row["probabilities"] or {}).get(label) for label in labels), *shown[place:]]
+
+
+def _editable(row: dict[str, Any], schema: pa.Schema) -> dict[str, Any]:
+    """The row with its truth, and any prediction, as a person edits them."""
+    kind = kind_of(schema.names)
+    given = (column for column in (kind.truth, "predicted") if row.get(column) is not None)
+    return row | {column: kind.cell(row[column], row["text"]) for column in given}
 
 
 def _write_csv(path: Path, parts: Iterator[_Part], *, delimiter: str) -> None:

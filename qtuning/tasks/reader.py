@@ -150,7 +150,7 @@ def _is_unanswered(sheet: Sheet, roles: Roles) -> bool:
     if kind.is_plain:
         return False
     if (column := roles[kind.truth]) not in sheet.columns:
-        return bool(sheet.columns) and not names_an_answer(sheet.columns)
+        return bool(sheet.columns) and not (names_an_answer(sheet.columns) or sheet.entities)
     withheld = {"", "-1"} if column in sheet.class_names else {""}
     blanks = (isinstance(row, dict) and spell(row.get(column)).strip() in withheld for _, row in sheet.rows() if row)
     return next(blanks, False) and all(blanks)

@@ -56,6 +56,8 @@ class Sheet:
     """Whether it comes from a format that spreadsheets save, such as CSV or .xlsx."""
     several: bool = False
     """Whether its label column holds a list of labels in each row."""
+    entities: str | None = None
+    """The column that holds each row's entities, if it is a table of those."""
 
     def head(self) -> list[dict[str, Any]]:
         """The first rows that are neither bad nor blank."""

@@ -20,7 +20,7 @@ def usual_spellings(own: Mapping[str, int], known: Mapping[str, int]) -> dict[st
     Both arguments count rows by label. The usual spelling is the commonest `known` one, or else the commonest of `own`.
     A label that is known itself stays, so a task that already has two spellings keeps both.
     """
-    ranked = sorted({*known, *own}, key=lambda label: (label in known, known.get(label, 0), own.get(label, 0), label))
+    ranked = sorted({*known, *own}, key=lambda one: (one in known, known.get(one, 0), own.get(one, 0), -len(one), one))
     usual = {_folded(label): label for label in ranked}
     return {label: usual[_folded(label)] for label in own if label not in known and usual[_folded(label)] != label}
 

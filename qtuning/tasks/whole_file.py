@@ -32,18 +32,19 @@ def with_edits(file: TaskData, previous: TaskData | None, live: TaskData, relabe
     kind = KINDS[file.kind]
     had, has, now = (_truths(rows) if rows else Truths() for rows in (previous, file, live))
     names = _new_names(relabels, file, had, has, now)
+    texts = {key: text for own in live.splits.values() for key, text in zip(*_keys_and_texts(own), strict=True)}
 
-    def merged(key: int, truth: Any) -> Any:
+    def merged(key: int, text: str, truth: Any) -> Any:
         if truth in now.get(key, ()):
             return truth
         renamed = kind.renamed(truth, names)
         if truth not in had.get(key, ()) or renamed in now.get(key, ()):
             return renamed
-        return now[key][-1] if key in now else None
+        return kind.moved(now[key][-1], texts[key], text) if key in now else None
 
     tables, appended = {}, {}
     for split, table in file.splits.items():
-        tables[split] = with_truths(table, [*map(merged, fingerprints(table).tolist(), truths_of(table))])
+        tables[split] = with_truths(table, [*map(merged, *_keys_and_texts(table), truths_of(table))])
         keys = fingerprints(own := live.splits[split]).tolist()
         appended[split] = own.filter(pa.array([key not in had and key not in has for key in keys], pa.bool_()))
     appended = beside_twins(tables, appended)
@@ -83,6 +84,10 @@ def same_rows(first: TaskData, second: TaskData) -> bool:
 
     pairs = zip(first.splits.values(), second.splits.values(), strict=True)
     return first.counts == second.counts and all(ordered(one).equals(ordered(other)) for one, other in pairs)
+
+
+def _keys_and_texts(table: pa.Table) -> tuple[list[int], list[str]]:
+    return fingerprints(table).tolist(), table["text"].to_pylist()
 
 
 def _truths(rows: TaskData) -> Truths:

@@ -20,7 +20,8 @@ from qtuning.settings.scope import Scope
 from qtuning.store.revision import Revision
 from qtuning.tasks.additions import read_additions
 from qtuning.tasks.data import TaskData
-from qtuning.tasks.examples import field_text, plain_label
+from qtuning.tasks.examples import plain_label
+from qtuning.tasks.fields import field_text
 from qtuning.tasks.joined import refuse_joined_labels
 from qtuning.tasks.kinds import KINDS
 from qtuning.tasks.merge import require_label

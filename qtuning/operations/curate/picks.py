@@ -57,7 +57,7 @@ def pick_next(
     sizes = torch.tensor(answerer.kind.rival_sizes([rows[label] for label in answerer.labels]))
     picked = pool.take(herd(features[: len(pool)], features[len(pool) :], shares, sizes, count))
     answers = zip(picked.to_pylist(), answerer.predicted(picked), strict=True)
-    return [ReviewRow(**row, predicted=predicted, why="next") for row, predicted in answers]
+    return [ReviewRow(**row, predicted=predicted, why="next", kind=task.kind) for row, predicted in answers]
 
 
 def doubt(shares: Tensor) -> Tensor:
@@ -110,7 +110,7 @@ def _shares(answerer: Answerer, rows: list[dict[str, str]]) -> list[Tensor]:
     if not (answerer.labels and rows):
         return [torch.tensor([0.5, 0.5])] * len(rows)
     answers = answerer.answer_table(pa.Table.from_pylist(rows))
-    return [torch.tensor(answerer.kind.rivals([*answer["probabilities"].values()])) for answer in answers]
+    return [torch.tensor(answerer.kind.rivals(answer)) for answer in answers]
 
 
 def _words(table: pa.Table) -> Tensor:

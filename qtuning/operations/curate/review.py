@@ -68,7 +68,7 @@ class Review:
                 doubt = (
                     shares[predicted] - shares.get(truth, 0.0) if shares and isinstance(predicted, str) else 1 - score
                 )
-                ranked.append((doubt, ReviewRow(**row, predicted=predicted, why="wrong")))
+                ranked.append((doubt, ReviewRow(**row, predicted=predicted, why="wrong", kind=self.kind.name)))
         return ranked
 
     def suspects(self) -> Ranked:
@@ -79,7 +79,10 @@ class Review:
             return []
         snapshot = Snapshot.from_bytes(self.objects.get(self.training.snapshot))
         found = suspect_rows(self.answerer.backbone, snapshot, self.rows.train, self.training.settings)
-        return [(one.margin, ReviewRow(**row, predicted=one.predicted, why="suspect")) for row, one in found]
+        return [
+            (one.margin, ReviewRow(**row, predicted=one.predicted, why="suspect", kind=snapshot.kind))
+            for row, one in found
+        ]
 
     def write(self, path: Path, found: Sequence[ReviewRow]) -> None:
         """With the task's own roles as columns, so that `add --append` reads it with no options."""

@@ -20,6 +20,7 @@ class Instructions(Record):
     text_pair: str | None = None
     label: str | None = None
     target: str | None = None
+    entities: str | None = None
     skip_bad_rows: bool = False
     no_header: bool = False
     label_separator: str | None = None

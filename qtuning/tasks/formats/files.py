@@ -11,6 +11,7 @@ from qtuning.scratch import scratch_folder
 from qtuning.tasks import limits
 from qtuning.tasks.formats.archive import members, unpack
 from qtuning.tasks.formats.columnar import read_parquet
+from qtuning.tasks.formats.conll import read_conll
 from qtuning.tasks.formats.delimited import read_delimited
 from qtuning.tasks.formats.fasttext import read_fasttext
 from qtuning.tasks.formats.json_records import read_json
@@ -19,7 +20,7 @@ from qtuning.tasks.formats.text import open_text
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Sheet
 
-TEXT_FORMATS = (read_json, read_fasttext, read_rasa)
+TEXT_FORMATS = (read_json, read_fasttext, read_rasa, read_conll)
 """Each function returns None for a file that is not in its format."""
 
 

@@ -1,22 +1,22 @@
-"""Rasa's YAML: under `nlu`, each `intent` with its `examples`."""
+"""Rasa's YAML: under `nlu`, each `intent` with its `examples`. Their entities are read only when asked for."""
 
 import re
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 import yaml
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
+from qtuning.tasks.columns import options_for
+from qtuning.tasks.entities.markup import read_rasa_markup
 from qtuning.tasks.formats.text import TextFile
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet
 
-_ENTITY = re.compile(r"\[([^\[\]]*)\](\([^()]*\)|\{[^{}]*\}|\[\{.*?\}\])")
-"""Matches entity markup, such as `[Rome](city)`. The first group is the marked words."""
 
-
-def read_rasa(file: TextFile, _options: ReadOptions) -> dict[str, Sheet] | None:
+def read_rasa(file: TextFile, options: ReadOptions) -> dict[str, Sheet] | None:
     if not any(re.match(r"nlu:\s*(#|$)", line) for line in islice(file.pieces(), 200)):
         return None
     limits.check_document(file.name, file.path.stat().st_size)
@@ -30,7 +30,9 @@ def read_rasa(file: TextFile, _options: ReadOptions) -> dict[str, Sheet] | None:
         raise DataError(f"{file.name} is not valid YAML ({' '.join(str(error).split())[:200]}). Mend it.") from error
     entries = _field(document, "nlu")
     rows = [row for entry in (entries.value if isinstance(entries, yaml.SequenceNode) else ()) for row in _rows(entry)]
-    return {"train": Sheet(file.name, ["text", "label"], lambda: iter(rows), "line", notes=file.notes)}
+    column = "entities" if options_for(["text", "entities"], options).entities else "label"
+    kept = [(n, row if isinstance(row, Fault) else {key: row[key] for key in ("text", column)}) for n, row in rows]
+    return {"train": Sheet(file.name, ["text", column], lambda: iter(kept), "line", notes=file.notes)}
 
 
 def _rows(entry: yaml.Node) -> Iterator[Row]:
@@ -49,8 +51,9 @@ def _rows(entry: yaml.Node) -> Iterator[Row]:
         yield item.start_mark.line + 1, _row(text.value if isinstance(text, yaml.ScalarNode) else "", intent.value)
 
 
-def _row(text: str, intent: str) -> dict[str, str]:
-    return {"text": _ENTITY.sub(r"\1", text).strip(), "label": intent}
+def _row(text: str, intent: str) -> dict[str, Any]:
+    plain, entities = read_rasa_markup(text.strip())
+    return {"text": plain, "label": intent, "entities": entities}
 
 
 def _field(node: yaml.Node | None, name: str) -> yaml.Node | None:

@@ -15,7 +15,7 @@ _MARKS = {
 
 
 def read_indicators(sheet: Sheet, options: ReadOptions) -> Sheet | None:
-    if len(sheet.columns) < 3 or options.label is not None or options.target is not None:
+    if len(sheet.columns) < 3 or options.label is not None or options.target is not None or options.entities:
         return None
     chosen = options_for(sheet.columns, options)
     if chosen.label or chosen.target or names_an_answer(sheet.columns):

@@ -53,7 +53,7 @@ def with_label_lists(opened: Source, options: ReadOptions) -> Source:
         if (column := columns.get(id(sheet))) is None:
             return sheet
         # In a first version a blank cell has no label. Among rows to append, nobody has answered it yet.
-        blank_is_none = several and sheet.from_cells and not (appended or by_place) and _is_finished(sheet, column)
+        blank_is_none = several and sheet.from_cells and not (appended or by_place) and is_finished(sheet, column)
 
         def convert(row: dict[str, Any]) -> dict[str, Any] | Fault:
             cell = row.get(column)
@@ -113,7 +113,7 @@ def _not_a_label(cell: Any, labels: list[Any]) -> Fault | None:
     return fault and Fault(fault.cause, f"{fault.remedy}, {as_written}")
 
 
-def _is_finished(sheet: Sheet, column: str) -> bool:
+def is_finished(sheet: Sheet, column: str) -> bool:
     """Whether a blank cell can be taken for "no label applies". Not if most blanks stand in one run at the end."""
     rows = blanks = run = 0
     for cell in _cells(sheet, column):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from qtuning.errors import DataError
-from qtuning.tasks.options import ReadOptions
+from qtuning.tasks.options import Inherited, ReadOptions
 from qtuning.tasks.sheet import Fault, Sheet
 
 _DISAGREE = Fault("its annotations disagree", "Mark one as the ground truth")
@@ -19,13 +19,20 @@ def read_label_studio(sheet: Sheet, options: ReadOptions) -> Sheet | None:
         return None
     made = [_annotations(row) for _, row in sheet.rows() if row and not isinstance(row, Fault) and _is_task(row)]
     controls = list({control: None for annotations in made for answers in annotations for control in answers})
-    wanted = [one for one in controls if one[0] == (options.label or options.target)] or controls
+    asked = options.label or options.target or options.entities
+    wants_spans = bool(options.entities) or (isinstance(options, Inherited) and "entities" in options.columns)
+    usual = [one for one in controls if (one[1] == "entities") == wants_spans]
+    wanted = [one for one in controls if one[0] == asked] or usual or controls
     if len(wanted) != 1:
         names = " and ".join(repr(name) for name, _ in controls)
-        cause = f"has answers to {names}. Choose one with --label or --target" if wanted else "has no accepted choices"
+        cause = (
+            f"has answers to {names}. Choose one with --label, --target or --entities"
+            if wanted
+            else "has no accepted choices"
+        )
         raise DataError(f"{sheet.name} {cause}.")
     control = wanted[0]
-    column = options.label or options.target or control[1]
+    column = asked or control[1]
 
     def convert(row: dict[str, Any]) -> dict[str, Any] | Fault:
         if not _is_task(row):
@@ -53,10 +60,13 @@ def _annotations(row: dict[str, Any]) -> list[dict[Control, list[Any]]]:
 
 
 def _answers(annotation: dict[str, Any]) -> dict[Control, list[Any]]:
-    answers = {}
+    answers: dict[Control, list[Any]] = {}
     for result in _objects(annotation.get("result")):
         value = result.get("value")
-        if isinstance(value, dict) and "start" not in value:  # That would mark a span, and not the whole text.
+        if isinstance(value, dict) and "start" in value and "labels" in value:
+            span = {key: value.get(key) for key in ("start", "end", "text", "labels")}
+            answers.setdefault((str(result.get("from_name")), "entities"), []).append(span)
+        elif isinstance(value, dict) and "start" not in value:  # That would be a choice about one span.
             for key in value.keys() & _ROLES.keys():
                 items = value[key] if isinstance(value[key], list | tuple) else [value[key]]
                 paths = [" > ".join(map(str, item)) if isinstance(item, list) else item for item in items]

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from qtuning.tasks.entities.layout import with_entities
 from qtuning.tasks.layouts.argilla import read_argilla
 from qtuning.tasks.layouts.chat import read_chat
+from qtuning.tasks.layouts.empty_targets import with_empty_targets
 from qtuning.tasks.layouts.indicators import read_indicators
 from qtuning.tasks.layouts.label_lists import with_label_lists
 from qtuning.tasks.layouts.label_studio import read_label_studio
@@ -34,7 +36,8 @@ def open_labelled(source: Any, options: ReadOptions) -> Iterator[Source]:
 
     def plain(sheet: Sheet) -> Sheet:
         sheet = without_survey_headers(sheet)
-        return next(filter(None, (layout(sheet, options) for layout in LAYOUTS)), sheet)
+        sheet = next(filter(None, (layout(sheet, options) for layout in LAYOUTS)), sheet)
+        return with_empty_targets(with_entities(sheet, options), options)
 
     with open_source(source, options) as opened:
         splits = {split: list(map(plain, sheets)) for split, sheets in opened.splits.items()}

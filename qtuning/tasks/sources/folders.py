@@ -20,7 +20,9 @@ from qtuning.tasks.sources.label_folders import label_sheet, texts_by_split
 from qtuning.tasks.sources.objects import open_saved
 from qtuning.tasks.splits import split_named
 
-_DATA_FILE = re.compile(r".+\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|xlsx|ya?ml)(\.gz|\.zip)?", re.I)
+_DATA_FILE = re.compile(
+    r".+\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|xlsx|ya?ml|conll|iob2?|bio)(\.gz|\.zip)?", re.I
+)
 _SECOND_CHOICE = re.compile(r"\.(ya?ml|zip)$", re.I)
 _NOT_DATA = re.compile(r"[._~]|readme|licen[cs]e", re.I)
 SAVED_DATASET_MARKS = ("dataset_dict.json", "state.json")
