@@ -191,6 +191,8 @@ class TrainingReport(Record):
     lineage: tuple[str, ...] = ()
     """That task, then the one that it started from, and so on, as far as the queue knows."""
     tried: tuple[TriedStart, ...] = ()
+    drew_on: tuple[str, ...] = ()
+    """The earlier tasks whose heads this one's head built on, the most closely followed first."""
     collapsed: bool = False
     """Whether rows with different labels all get the same probabilities."""
     warnings: tuple[str, ...] = ()

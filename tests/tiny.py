@@ -8,6 +8,7 @@ import pyarrow as pa
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from qtuning.models.families import FAMILIES
+from qtuning.tasks.labels import schema_of
 
 TOPICS = {
     "animal": ["cat", "dog", "horse", "bird", "fish"],
@@ -115,6 +116,19 @@ def tiny_tags(rows=32, seed=0):
         words = [word for topic in labels for word in rng.sample(TOPICS[topic], 2)] + rng.sample(FILLER, 3)
         table.append({"text": " ".join(rng.sample(words, len(words))), "labels": labels})
     return table
+
+
+def tiny_entities(rows=24, seed=0):
+    """Each run of words of one topic is an entity with that topic as its label. Every fourth row has none."""
+    rng, table = random.Random(seed), []
+    for row in range(rows):
+        text, entities = rng.choice(FILLER), []
+        for topic in rng.sample(sorted(TOPICS), row % 4):
+            words = " ".join(rng.sample(TOPICS[topic], rng.randint(1, 2)))
+            entities.append({"start": len(text) + 1, "end": len(text) + 1 + len(words), "label": topic})
+            text = f"{text} {words} {rng.choice(FILLER)}"
+        table.append({"text": " ".join([text, *rng.sample(FILLER, 2)]), "entities": entities})
+    return pa.Table.from_pylist(table, schema_of(("text", "entities")))
 
 
 def tiny_generation(rows=24, seed=0, pairs=False):

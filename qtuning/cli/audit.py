@@ -220,6 +220,8 @@ def _provenance(step: Provenance) -> Iterator[tuple[str, str]]:
         yield "De-Q", f"{cut.method}: {cut.rows_before} to {cut.rows_after} rows, {kept}{dropped}"
     if run.started_from:
         yield "warm start", ", which started from ".join(run.lineage or [run.started_from])
+    if run.drew_on:
+        yield "drew on", ", ".join(run.drew_on)
     if run.tried:
         ranked = sorted(run.tried, key=lambda start: (not start.chosen, start.loss))
         yield "start losses", ", ".join(f"{start.source or '(untrained)'} {start.loss:.2f}" for start in ranked)

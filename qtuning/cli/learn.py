@@ -41,7 +41,7 @@ def check(
     warn(report.warnings)
     end_if_json(as_json, report)
     columns = ", ".join(f"{role} from {column!r}" for role, column in report.columns.items())
-    say(f"A {report.kind} task, with {columns}.")
+    say(f"{'An' if report.kind[0] in 'aeiou' else 'A'} {report.kind} task, with {columns}.")
     splits = report.splits.values()
     labels = sorted({name for split in splits for name in split.labels})
     counts = [(name, *(split.labels.get(name, 0) for split in splits)) for name in labels]

@@ -9,30 +9,6 @@ from qtuning.models.tokens.frames import ANSWER_MARKER
 from qtuning.results import Provenance
 from qtuning.tasks.kinds import KINDS
 
-_ONNX_LINES = """\
-import json
-import os
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
-import numpy as np
-import onnxruntime
-from tokenizers import Tokenizer
-
-session = onnxruntime.InferenceSession("model.onnx")
-tokenizer = Tokenizer.from_file("tokenizer.json")
-with open("labels.json", encoding="utf-8") as file:
-    labels = json.load(file)
-
-texts = {texts}
-encoded = tokenizer.encode_batch(texts)
-fields = dict(input_ids="ids", attention_mask="attention_mask", token_type_ids="type_ids")
-feed = {{i.name: np.array([getattr(e, fields[i.name]) for e in encoded], np.int64) for i in session.get_inputs()}}
-found = dict(zip([output.name for output in session.get_outputs()], session.run(None, feed)))
-answers = {answers}
-print(answers{unsure})
-"""
-
 
 def model_card(manifest: Manifest, step: Provenance, labels: Sequence[str], paired: bool, not_peft: str | None) -> str:
     example = '["a text"], ["its second text"]' if paired else '["a text"]'
@@ -44,21 +20,12 @@ def model_card(manifest: Manifest, step: Provenance, labels: Sequence[str], pair
     return _card(manifest, step, labels, "qtuning" if not_peft else "peft", usage, ["## PEFT", *peft])
 
 
-def onnx_card(manifest: Manifest, step: Provenance, labels: Sequence[str], paired: bool, tells_unsure: bool) -> str:
-    texts = [("a text", "its second text")] if paired else ["a text", "another text"]
-    code = _ONNX_LINES.format(
-        texts=texts, answers=KINDS[step.kind].onnx_answers, unsure=", found['unsure']" * tells_unsure
-    )
-    usage = [
+def onnx_card(manifest: Manifest, step: Provenance, labels: Sequence[str], usage: list[str]) -> str:
+    setup = [
         "`model.onnx` holds the model, the prompt and the head. Run these lines in this folder, after",
         "    pip install onnxruntime tokenizers numpy",
-        f"```python\n{code.replace(chr(39), chr(34))}```",
-        "The tokenizer cuts and pads texts, and adds any words that the model reads before them. "
-        "`probabilities` are in the order of `labels.json`."
-        + " `unsure` marks a text that is unlike the task's rows, or has no tokens."
-        * tells_unsure,
     ]
-    return _card(manifest, step, labels, "onnx", usage, [])
+    return _card(manifest, step, labels, "onnx", [*setup, *usage], [])
 
 
 def _card(
@@ -72,7 +39,7 @@ def _card(
     parts = [
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items()), "---"]),
         f"# `{step.task}`",
-        f"A {step.kind} task that a frozen model learned by Q-Tuning.",
+        f"A task of the kind `{step.kind}`, which a frozen model learned by Q-Tuning.",
         *usage,
         *(["## Labels", _block((str(number), label) for number, label in enumerate(labels))] if labels else []),
         "## Scores",

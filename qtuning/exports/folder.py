@@ -2,7 +2,9 @@
 
 import json
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import cast
 
 from qtuning.atomic import write_whole
@@ -14,12 +16,12 @@ from qtuning.inference.onnx.support import OnnxError, require_supported
 from qtuning.models.encoder import Encoder
 from qtuning.operations.audit.history import provenance
 from qtuning.prompts.snapshot import Snapshot
-from qtuning.readouts.encoder.readout import EncoderReadout
 from qtuning.results import Exported
 from qtuning.scratch import scratch_folder
 from qtuning.store.objects import Ref
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
+from qtuning.tasks.kinds import KINDS
 from qtuning.workspace.workspace import Workspace
 
 
@@ -40,16 +42,17 @@ def export(workspace: Workspace, revision: Revision, task: str, folder: Path, fo
         settings=step.training.settings,
         snapshot=learned.snapshot.sha256,
     )
-    facts = manifest, provenance(learned.step, step), labels, snapshot.paired
+    facts = manifest, provenance(learned.step, step), labels
     files = {"labels.json": json.dumps(labels, indent=2, ensure_ascii=False).encode() + b"\n"} if labels else {}
     if format == "onnx":
-        files = _as_onnx(workspace, revision, learned.snapshot) | files
-        files["README.md"] = onnx_card(*facts, "topic_floor" in snapshot.readout_tensors).encode()
+        writer = import_module(f"qtuning.exports.{KINDS[snapshot.kind].onnx_writer}")
+        files = _as_onnx(workspace, revision, learned.snapshot, writer) | files
+        files["README.md"] = onnx_card(*facts, writer.onnx_usage(snapshot)).encode()
     else:
         files = {
             SNAPSHOT: data,
             **files,
-            "README.md": model_card(*facts, not_peft).encode(),
+            "README.md": model_card(*facts, snapshot.paired, not_peft).encode(),
             **({} if not_peft else adapter_files(pin, snapshot, lambda: workspace.engine(revision).backbone)),
             MANIFEST: manifest.model_dump_json(indent=2).encode() + b"\n",
         }
@@ -57,8 +60,7 @@ def export(workspace: Workspace, revision: Revision, task: str, folder: Path, fo
     return Exported(task=task, revision=revision.number, folder=str(folder), files=list(files), not_peft=not_peft)
 
 
-def _as_onnx(workspace: Workspace, revision: Revision, snapshot: Ref) -> dict[str, bytes]:
-    from qtuning.exports.onnx_files import onnx_files
+def _as_onnx(workspace: Workspace, revision: Revision, snapshot: Ref, writer: ModuleType) -> dict[str, bytes]:
     from qtuning.inference.onnx.shared_graph import write_graph
 
     try:
@@ -66,7 +68,7 @@ def _as_onnx(workspace: Workspace, revision: Revision, snapshot: Ref) -> dict[st
         answerer = workspace.answerer(revision, snapshot)
         with scratch_folder() as scratch:  # This holds the same layers to torch.
             write_graph(cast(Encoder, answerer.backbone), False, scratch)
-        return onnx_files(cast(EncoderReadout, answerer.readout), answerer.prepared, answerer.paired)
+        return writer.onnx_files(answerer.readout, answerer.prepared, answerer.paired)
     except OnnxError as error:
         raise ModelError(f"This task cannot be exported as ONNX: {error}. Leave out --format.") from error
 

@@ -1,6 +1,7 @@
 """A task as files that need only ONNX Runtime and `tokenizers`: the model, prompt and head in one graph."""
 
 import json
+from typing import NamedTuple
 
 import torch
 from tokenizers import Tokenizer
@@ -13,25 +14,64 @@ from qtuning.models.attention.packed import CachedPrompt
 from qtuning.models.encoder import Encoder
 from qtuning.models.families import DIFFERENCE_WEIGHT
 from qtuning.models.tokens.tokenizer import second_start
+from qtuning.prompts.snapshot import Snapshot
 from qtuning.readouts.encoder.readout import EncoderReadout
 from qtuning.readouts.encoder.tagger import Tagger
+from qtuning.tasks.kinds import KINDS
 
 MOST_BYTES = 2**31 - 2**20
 """Of one protobuf message."""
 
 
-def onnx_files(readout: EncoderReadout, prompt: CachedPrompt, paired: bool) -> dict[str, bytes]:
-    encoder, graph = readout.encoder, Graph()
-    if (
-        4 * sum(tensor.numel() for tensor in (*encoder.model.parameters(), readout.head.weight, readout.head.weight))
-        > MOST_BYTES
-    ):
+_ONNX_LINES = """\
+import json
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+import numpy as np
+import onnxruntime
+from tokenizers import Tokenizer
+
+session = onnxruntime.InferenceSession("model.onnx")
+tokenizer = Tokenizer.from_file("tokenizer.json")
+with open("labels.json", encoding="utf-8") as file:
+    labels = json.load(file)
+
+texts = {texts}
+encoded = tokenizer.encode_batch(texts)
+fields = dict(input_ids="ids", attention_mask="attention_mask", token_type_ids="type_ids")
+feed = {{i.name: np.array([getattr(e, fields[i.name]) for e in encoded], np.int64) for i in session.get_inputs()}}
+found = dict(zip([output.name for output in session.get_outputs()], session.run(None, feed)))
+answers = {answers}
+print(answers{unsure})
+"""
+
+
+class EncoderGraph(NamedTuple):
+    graph: Graph
+    layers: Layers
+    outputs: list[Value]
+    """Each layer's output [tokens, width], without padding."""
+    ids: Value
+    mask: Value
+
+
+def encoder_graph(encoder: Encoder, prompt: CachedPrompt, head_weight: torch.Tensor) -> EncoderGraph:
+    """The model behind its prompt, from the tokenizer's fields to hidden states."""
+    if 4 * sum(tensor.numel() for tensor in (*encoder.model.parameters(), head_weight, head_weight)) > MOST_BYTES:
         raise OnnxError(f"{encoder.pin.id} is larger than the 2 GB that one ONNX file holds")
-    names = ["input_ids", "attention_mask", *["token_type_ids"] * encoder.has_types]
+    graph, names = Graph(), ["input_ids", "attention_mask", *["token_type_ids"] * encoder.has_types]
     ids, mask, *types = (graph.input(name, INT, ["batch", "tokens"]) for name in names)
     attention = Attention(graph, encoder, mask, _layer_prompts(graph, prompt))
     layers, words = Layers(graph, encoder, attention), graph.op("Gather", encoder.embeddings, attention.pack(ids))
-    outputs = layers.run(words, attention.pack(types[0]) if types else None)
+    return EncoderGraph(graph, layers, layers.run(words, attention.pack(types[0]) if types else None), ids, mask)
+
+
+def onnx_files(readout: EncoderReadout, prompt: CachedPrompt, paired: bool) -> dict[str, bytes]:
+    encoder = readout.encoder
+    graph, layers, outputs, ids, mask = encoder_graph(encoder, prompt, readout.head.weight)
+    attention = layers.attention
     spans = _spans(graph, attention, ids, readout.tokenizer.tokenizer if paired else None)
     states = graph.op("LpNormalization", layers.means(outputs, spans), axis=2)
     if paired:
@@ -41,8 +81,22 @@ def onnx_files(readout: EncoderReadout, prompt: CachedPrompt, paired: bool) -> d
     model = graph.model(_answers(graph, readout, states, mask, paired))
     return {
         "model.onnx": model.SerializeToString(),
-        "tokenizer.json": _tokenizer_file(readout.tokenizer.tokenizer, encoder),
+        "tokenizer.json": tokenizer_file(readout.tokenizer.tokenizer, encoder),
     }
+
+
+def onnx_usage(snapshot: Snapshot) -> list[str]:
+    """The paragraphs of the model card that say how to run the files."""
+    tells_unsure = "topic_floor" in snapshot.readout_tensors
+    texts = [("a text", "its second text")] if snapshot.paired else ["a text", "another text"]
+    unsure = ", found['unsure']" if tells_unsure else ""
+    code = _ONNX_LINES.format(texts=texts, answers=KINDS[snapshot.kind].onnx_answers, unsure=unsure)
+    return [
+        f"```python\n{code.replace(chr(39), chr(34))}```",
+        "The tokenizer cuts and pads texts, and adds any words that the model reads before them. "
+        "`probabilities` are in the order of `labels.json`."
+        + (" `unsure` marks a text that is unlike the task's rows, or has no tokens." if tells_unsure else ""),
+    ]
 
 
 def _layer_prompts(graph: Graph, prompt: CachedPrompt) -> dict[int, LayerPrompt]:
@@ -86,7 +140,7 @@ def _answers(
     return found
 
 
-def _tokenizer_file(tokenizer: Tokenizer, encoder: Encoder) -> bytes:
+def tokenizer_file(tokenizer: Tokenizer, encoder: Encoder) -> bytes:
     """It cuts and pads. No file can say that a typed "[SEP]" is text, so it loses its list of special tokens."""
     copy, padding = Tokenizer.from_str(tokenizer.to_str()), encoder.model.config.pad_token_id or 0
     copy.enable_padding(pad_id=padding, pad_token=copy.id_to_token(padding))

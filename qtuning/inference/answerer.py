@@ -8,7 +8,6 @@ from torch import Tensor
 
 from qtuning.errors import DataError
 from qtuning.inference.responder import Responder
-from qtuning.metrics.answers import prediction
 from qtuning.models.backbone import Backbone
 from qtuning.models.device import device_faults
 from qtuning.prompts.snapshot import Snapshot
@@ -16,6 +15,7 @@ from qtuning.readouts.protocols import Example, Readout
 from qtuning.readouts.registry import load_readout
 from qtuning.readouts.tables import answer_table
 from qtuning.records import Answer, Scores, Truth
+from qtuning.tasks.kinds import prediction
 
 
 class Answerer(Responder):

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from qtuning.records import Answer, Truth
-from qtuning.tasks.kinds import kind_of_answer
+from qtuning.records import Answer
 
 
 def label_answer(labels: Sequence[str], probabilities: Sequence[float], unsure: bool | None = None) -> Answer:
@@ -17,8 +16,3 @@ def labels_answer(
     by_label = dict(zip(labels, probabilities, strict=True))
     given = [label for label, share in by_label.items() if share >= threshold]
     return {"labels": given, "probabilities": by_label, "unsure": unsure}
-
-
-def prediction(answer: Answer) -> Truth:
-    """What an answer says, in the form of a row's truth."""
-    return kind_of_answer(answer).prediction(answer)

@@ -2,6 +2,7 @@
 
 A key is the mean embedding of a few rows of a task. The difference between the keys with and without one row is that
 row's embedding, so a key must go with its rows. Each later memory holds a copy. A key of zeros is no key.
+The directions of an entity head are sums of its words' hidden states, so they count as keys too.
 """
 
 import hashlib
@@ -11,9 +12,9 @@ from collections.abc import Callable, Container, Iterable
 from qtuning.store.objects import Ref
 from qtuning.store.schema import Step
 
-MIXED = "start_keys"
-"""A warm start's key is mixed into the key of each start that is made from it."""
-KEY_TENSORS = ("keys", MIXED)
+MIXED = ("start_keys", "directions", "label_weights")
+"""A warm start's key is mixed into the key of each start that is made from it, and PCA mixes the heads' directions."""
+KEY_TENSORS = ("keys", *MIXED)
 
 Keys = dict[str, set[bytes]]
 """By tensor, the digests of a memory's keys that are not zero."""
@@ -46,7 +47,7 @@ def keys_of_erased_rows(steps: Iterable[Step], gone: Container[str], keys_of: Ca
         before, after = keys_of(training.before) if training.before else {}, keys_of(training.memory)
         for name in KEY_TENSORS:
             old, new = before.get(name, set()), after[name]
-            if training.snapshot.key in gone or (name == MIXED and (old - new) & found):
+            if training.snapshot.key in gone or (name in MIXED and (old - new) & found):
                 found |= new - old
     return found
 

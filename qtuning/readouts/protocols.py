@@ -8,6 +8,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from qtuning.models.backbone import Prepared
+from qtuning.prompts.directions import Directions, Lesson
 from qtuning.prompts.prompt import Prompt
 from qtuning.records import Scores, Truth
 
@@ -96,6 +97,9 @@ class Learner(Protocol):
     warnings: tuple[str, ...] = ()
     """What the user should know about how the training rows were read."""
 
+    prompt_is_optional: bool = False
+    """Whether a prompt helps so seldom that it is trained and kept only where validation rows show that it does."""
+
     @staticmethod
     def load(backbone: Any, values: dict[str, Any], tensors: dict[str, Tensor], /) -> Readout:
         """The readout with this stored `state`."""
@@ -111,6 +115,14 @@ class Learner(Protocol):
 
     def objective(self, prompt: Prompt, sample: Sample) -> Objective:
         """The training loss for the updates that go on from `prompt`."""
+
+    def build_on(self, earlier: Directions) -> None:
+        """Gives the heads that it fits from now on what earlier tasks' heads learned, if they can use that."""
+        return
+
+    def lesson(self, prompt: Prompt, sample: Sample) -> Lesson | None:
+        """What its head has learned that a later head may build on."""
+        return None
 
     def key(self, sample: Sample) -> Tensor | None:
         """An embedding of the task, of length 1, by which it finds a similar one's prompt. Only encoders have it."""

@@ -120,7 +120,7 @@ def require_learnable(version: TaskData) -> None:
 
 def _require_same_shape(base: TaskData, more: TaskData) -> None:
     has, needs = (" and ".join(side.train.column_names) for side in (more, base))
-    if (base.kind, more.kind) == ("classification", "multilabel"):
+    if ("label" in base.train.column_names) and ("labels" in more.train.column_names):
         raise DataError(
             "Some of the rows to append have several labels, but the task has one a row. To change that, write it "
             "out with `qtuning rows`, add these rows to the file, and add that with --replace."

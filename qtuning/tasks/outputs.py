@@ -29,7 +29,12 @@ _ROW_GROUP_ROWS = 16_384
 _ENTITY = pa.struct(
     {"start": pa.int32(), "end": pa.int32(), "label": pa.string(), "text": pa.string(), "probability": pa.float64()}
 )
-_ANSWER_TYPES = {"unsure": pa.bool_(), "labels": pa.list_(pa.string()), "entities": pa.list_(_ENTITY)}
+_ANSWER_TYPES = {
+    "unsure": pa.bool_(),
+    "labels": pa.list_(pa.string()),
+    "entities": pa.list_(_ENTITY),
+    "confidence": pa.float64(),
+}
 
 
 @dataclass(frozen=True)

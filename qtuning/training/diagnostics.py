@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from qtuning.errors import TrainingError
-from qtuning.metrics.answers import prediction
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.protocols import Readout
+from qtuning.tasks.kinds import prediction
 from qtuning.training.loop import mean_loss
 from qtuning.training.queue_use import Run
 
@@ -41,6 +41,8 @@ def has_collapsed(run: Run, readout: Readout, prompt: Prompt) -> bool:
         return False
     prepared, probe = run.backbone.prepare(prompt), run.sampler.sample.examples[:PROBE_EXAMPLES]
     answers = run.backbone.answer([(readout, prepared, example) for example in probe])
+    if "probabilities" not in answers[0]:
+        return False
     probabilities = torch.tensor([list(answer["probabilities"].values()) for answer in answers])
     # In units of 1 / labels. Where all probabilities tie, rounding errors alone make the answers differ.
     spread = float((probabilities.amax(dim=0) - probabilities.amin(dim=0)).max()) * len(readout.labels)

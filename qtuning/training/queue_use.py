@@ -8,6 +8,7 @@ import torch
 from qtuning.models.backbone import Backbone
 from qtuning.prompts.attended_queue import AttendedQueue
 from qtuning.prompts.composer import Composer
+from qtuning.prompts.directions import carried
 from qtuning.prompts.prompt import interpolate
 from qtuning.prompts.retention import Retention
 from qtuning.prompts.start_queue import MAX_LINEAGE, Entry, StartQueue
@@ -58,6 +59,9 @@ class QueueUse(Protocol):
     def next_memory(self) -> NextMemory:
         """The memory with the trained prompt added."""
 
+    def same_memory(self) -> NextMemory:
+        """The memory after a task that answers without a prompt."""
+
 
 class Attending(QueueUse):
     """The paper's method: the model reads the shared prefix and the older prompts before the new one."""
@@ -82,6 +86,9 @@ class Attending(QueueUse):
         prompt, tokens, sources = self.composer(), self.composer.grown_queue(), (*self.queue.sources, self.name)
         after = AttendedQueue(tokens, prompt.tokens[: -len(tokens)].clone(), sources, self.queue.evictions, prompt)
         return NextMemory(after.to_bytes(), len(tokens), self.composer.influences(sources))
+
+    def same_memory(self) -> NextMemory:
+        return NextMemory(self.queue.to_bytes(), len(self.queue.tokens), ())
 
 
 class Starting(QueueUse):
@@ -113,6 +120,9 @@ class Starting(QueueUse):
         entry = Entry((name, *self.lineage)[:MAX_LINEAGE], parts, self.key)
         after = replace(self.queue, prefix=prompt.tokens[:-length].clone(), entries=(*self.queue.entries, entry))
         return NextMemory(after.to_bytes(), after.token_count, self.composer.influences((name,)))
+
+    def same_memory(self) -> NextMemory:
+        return NextMemory(self.queue.to_bytes(), self.queue.token_count, ())
 
     def _choose(self, entries: list[Entry]) -> Entry:
         if not (entries and self.run.settings.prompt.warm_start):
@@ -152,4 +162,4 @@ def make_room(memory: bytes | None, settings: MethodSettings) -> tuple[bytes | N
     else:
         queue = AttendedQueue.from_bytes(memory)
         cut, eviction = queue.evict(size=size, method=method, rescale=settings.queue.rescale, seed=seed)
-    return (memory if eviction is None else cut.to_bytes()), eviction
+    return (memory if eviction is None else carried(memory, cut.to_bytes())), eviction

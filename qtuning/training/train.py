@@ -8,9 +8,11 @@ import torch
 from qtuning.models.backbone import Backbone, no_prompt
 from qtuning.models.compatibility import resolve_settings
 from qtuning.models.device import device_faults
-from qtuning.models.shared_layers import caching_shared_layers
+from qtuning.models.shared_layers import HIDDEN, caching_shared_layers
+from qtuning.prompts.directions import Directions, pass_on
+from qtuning.prompts.prompt import Prompt
 from qtuning.prompts.snapshot import Snapshot
-from qtuning.readouts.protocols import Example
+from qtuning.readouts.protocols import MIN_VALIDATION, Example
 from qtuning.readouts.registry import new_learner
 from qtuning.records import TaskKind, TrainingReport
 from qtuning.settings.method import MethodSettings
@@ -19,8 +21,8 @@ from qtuning.tasks.twins import without_twins
 from qtuning.training.diagnostics import COLLAPSED, Meter, final_loss, has_collapsed
 from qtuning.training.hyperparameters import hyperparameters_for, updates_for
 from qtuning.training.initialisation import seeded
-from qtuning.training.loop import Progress, optimise
-from qtuning.training.queue_use import Run, use_queue
+from qtuning.training.loop import Progress, mean_loss, optimise
+from qtuning.training.queue_use import QueueUse, Run, use_queue
 from qtuning.training.sampler import Sampler
 from qtuning.training.task import Task, distinct
 
@@ -48,44 +50,38 @@ def train(
 
         # A new prompt, which starts from an older one or is read behind the prefix and the weighted queue.
         queue = use_queue(memory, run)
+        run.learner.build_on(Directions.of(memory).without(task.name))
 
         # Train it on the task's loss, and the prefix also on memory retention.
         validation = _validation_examples(run)
-        updates = optimise(
-            queue.composer,
-            run.learner,
-            run.sampler,
-            hyperparameters_for(backbone, run.settings),
-            updates=updates_for(backbone, run.settings, run.sampler.epoch_size, _share_of_updates(task, queue.lineage)),
-            batch_size=settings.train.batch_size,
-            retention=queue.retention,
-            validation=validation,
-            progress=progress,
-        )
+        updates = _train_prompt(run, queue, validation, progress)
 
         # Fit and calibrate the readout. With the prompt it makes the snapshot, which is all that answers.
-        prompt = queue.composer.frozen()
+        prompt = _hidden(queue.composer.frozen()) if updates is None else queue.composer.frozen()
         readout = run.learner.calibrate(prompt, run.sampler.sample, validation)
         loss, collapsed = final_loss(run, readout, prompt), has_collapsed(run, readout, prompt)
         (values, tensors), paired = readout.state(), "text_pair" in task.train.column_names
         snapshot = Snapshot(task.kind, paired, backbone.pin.commit, run.settings.attention, values, prompt, tensors)
 
-        # The prompt joins the queue.
-        after = queue.next_memory()
-        trained = [*queue.composer.parameters(), *(tensors[name] for name in ("weight", "bias") if name in tensors)]
+        # The prompt joins the queue, and the head's directions join those of earlier heads.
+        after = queue.same_memory() if updates is None else queue.next_memory()
+        stored, drew_on = pass_on(memory, after.stored, task.name, run.learner.lesson(prompt, run.sampler.sample))
+        trained = [tensors[name] for name in ("weight", "bias") if name in tensors]
+        trained += [] if updates is None else queue.composer.parameters()
         report = TrainingReport(
-            steps=updates,
+            steps=updates or 0,
             loss=loss,
             trained_parameters=sum(tensor.numel() for tensor in trained),
             influences=after.influences,
             started_from=next(iter(queue.lineage), None),
             lineage=queue.lineage,
             tried=queue.tried,
+            drew_on=drew_on,
             collapsed=collapsed,
             warnings=(*run.learner.warnings, COLLAPSED) if collapsed else run.learner.warnings,
             **meter.read(),
         )
-        return Trained(snapshot.to_bytes(), after.stored, after.queue_tokens, report)
+        return Trained(snapshot.to_bytes(), stored, after.queue_tokens, report)
 
 
 def untuned_score(
@@ -101,6 +97,36 @@ def _prepare(backbone: Backbone, task: Task, settings: MethodSettings) -> Run:
     settings, rows = resolve_settings(backbone.pin, settings), distinct(task.train, task.weights)
     learner = new_learner(backbone, task.kind, rows.table, settings)
     return Run(backbone, task, settings, learner, Sampler(rows, learner.encode))
+
+
+def _train_prompt(run: Run, queue: QueueUse, validation: list[Example], progress: Progress | None) -> int | None:
+    """Trains the queue's new prompt, and returns the update that it is left at. None says to answer without it."""
+    backbone, task, settings, learner, sampler = run
+    must_prove = learner.prompt_is_optional and settings.train.steps == "auto" and settings.prompt.gates
+    if must_prove and len(validation) < MIN_VALIDATION:
+        return None
+    updates = optimise(
+        queue.composer,
+        learner,
+        sampler,
+        hyperparameters_for(backbone, settings),
+        updates=updates_for(backbone, settings, sampler.epoch_size, _share_of_updates(task, queue.lineage)),
+        batch_size=settings.train.batch_size,
+        retention=queue.retention,
+        validation=validation,
+        progress=progress,
+    )
+
+    def loss(prompt: Prompt) -> float:
+        return mean_loss(learner.fit(prompt, sampler.sample), prompt, validation, settings.train.batch_size)
+
+    return None if must_prove and loss(no_prompt(backbone)) <= loss(queue.composer.frozen()) else updates
+
+
+def _hidden(prompt: Prompt) -> Prompt:
+    """The prompt with no effect in any layer. It keeps its shape, so its texts can share batches with other tasks'."""
+    bias = prompt.attention_bias
+    return prompt if bias is None else Prompt(prompt.tokens, torch.full_like(bias, HIDDEN))
 
 
 def _validation_examples(run: Run) -> list[Example]:

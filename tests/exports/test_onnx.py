@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from tests.streams import cli, drain, new_stream
-from tests.tiny import tiny_tags, tiny_task
+from tests.tiny import tiny_entities, tiny_tags, tiny_task
 
 TEXTS = ["the cat is red", "", "two of my horse and five " * 40, "blue [SEP] [PAD] é", "zzz qqq 123", "one"]
 
@@ -65,3 +65,18 @@ def test_what_cannot_be_exported_says_why_and_leaves_nothing(tmp_path):
     for format, cause in (("onnx", "only encoders run in ONNX"), ("ONNX", "Give qtuning or onnx")):
         run = cli("-C", tmp_path / "stream", "export", "a", tmp_path / "a", "--format", format)
         assert (run.code, cause in run.err, (tmp_path / "a").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_the_card_s_lines_find_the_same_entities(family, tmp_path, three_libraries):
+    stream = new_stream(tmp_path / "stream", family=family, encoder__text_prefix="it is", engine="torch")
+    stream.add("a", {"train": tiny_entities(), "test": tiny_entities(8, 1)}, settings={"train.max_tokens": 40})
+    drain(stream)
+    stream.export("a", tmp_path / "a", format="onnx")
+    (lines,) = re.findall(r"```python\n(.*?)```", (tmp_path / "a/README.md").read_text(), re.S)
+    paths = f"import sys; sys.path += ['.', {str(three_libraries)!r}]\n"
+    code = f"{paths}{lines}print(json.dumps([entities(text) for text in {TEXTS!r}]))"
+    run = subprocess.run([sys.executable, "-I", "-S", "-c", code], cwd=tmp_path / "a", capture_output=True, text=True)
+    expected = [[pytest.approx(one, abs=1e-3) for one in answer["entities"]] for answer in stream.predict("a", TEXTS)]
+    assert (run.stderr, json.loads(run.stdout.splitlines()[-1])) == ("", expected)
+    assert len(expected[2]) > 40

@@ -76,6 +76,7 @@ def test_the_card_has_lineage_and_scores_and_keeps_labels_as_text(workspace, exp
     assert card.data.library_name == "qtuning"
     facts = (shown.hash, step.parent, step.data["train"], step.model.commit, f"{step.scores.score:.4f}")
     assert all(fact in card.text for fact in facts)
+    assert not any(private in card.text for private in (step.added_by, step.origin, str(workspace), step.model.id))
     page = MarkdownIt().render(card.text)
     assert ("&lt;script&gt;" in page, "<script>" in page, page.count("<h1>")) == (True, False, 1)
     labels = json.loads((exported / "labels.json").read_bytes())

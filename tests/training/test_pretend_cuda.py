@@ -1,5 +1,6 @@
 """Every kind of task on the pretend CUDA device. These tests find misplaced tensors, and are no result on a GPU."""
 
+import json
 from itertools import product
 
 import numpy as np
@@ -19,24 +20,14 @@ from qtuning.tasks.kinds import KINDS
 from qtuning.training.train import untuned_score
 from tests.learners import MODELS, learn, tiny_backbone, tiny_pin, tiny_settings
 from tests.pretend_cuda import pretend_cuda
-from tests.tiny import TOPICS, tiny_generation, tiny_tags, tiny_task, tiny_text
-
-
-def with_entities(rows):
-    def entities(text):
-        found = [(text.find(word), word, topic) for topic, words in TOPICS.items() for word in words]
-        return [{"start": at, "end": at + len(word), "label": topic} for at, word, topic in sorted(found) if at >= 0]
-
-    texts = [row["text"] for row in tiny_tags(rows)]
-    return pa.table({"text": texts, "entities": pa.array(map(entities, texts), KINDS["entities"].arrow_type())})
-
+from tests.tiny import tiny_entities, tiny_generation, tiny_tags, tiny_task, tiny_text
 
 ROWS = {
     "classification": tiny_task,
     "multilabel": lambda rows: pa.Table.from_pylist(tiny_tags(rows)),
     "generation": tiny_generation,
     "text": tiny_text,
-    "entities": with_entities,
+    "entities": tiny_entities,
 }
 
 
@@ -49,6 +40,11 @@ def cases():
             if kind.writer if family.writes else kind.head:
                 is_quick = is_first and (use == "start" or kind.name == "classification")
                 yield pytest.param(architecture, attention, kind.name, use, marks=() if is_quick else pytest.mark.slow)
+
+
+def rounded(value):
+    """The CPU has other kernels for linear layers, which round otherwise."""
+    return json.loads(json.dumps(value), parse_float=lambda number: round(float(number), 3))
 
 
 def on_gpu(architecture, attention="isolated"):
@@ -72,7 +68,7 @@ def test_a_stream_trains_and_answers_as_on_the_cpu(architecture, attention, kind
         untuned_score(gpu, kind, table, table, tiny_settings(gpu, **changes))
     assert (gpu.device.type, trained.report.device) == ("cuda", "pretend")
     answerer = Answerer(cpu, trained.snapshot)
-    assert (answers, scores) == (answerer.answer(table["text"]), answerer.score(table))
+    assert rounded([answers, dict(scores)]) == rounded([answerer.answer(table["text"]), dict(answerer.score(table))])
 
 
 def test_the_first_task_of_a_stream_learns_pairs_in_bf16():

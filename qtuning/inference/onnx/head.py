@@ -1,5 +1,6 @@
 """A snapshot that answers through ONNX Runtime: the heads of `readouts.encoder`, in numpy."""
 
+import pkgutil
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -35,7 +36,8 @@ class OnnxModel:
 
 
 class OnnxHead:
-    def __init__(self, values: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
+    def __init__(self, pin: ModelPin, values: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
+        self.texts = load_tokenizer(pin, values["max_tokens"], values.get("text_prefix", "")).texts
         self.labels, self.threshold, self.tensors = tuple(values["labels"]), values.get("threshold"), tensors
 
     def answers(self, texts: Sequence[Text], states: Sequence[Sequence[np.ndarray]]) -> list[Answer]:
@@ -60,8 +62,8 @@ class OnnxAnswerer(Responder):
         super().__init__(model, header)
         tensors, values = safetensors.numpy.load(snapshot), header.readout
         own = {name.removeprefix("readout."): one for name, one in tensors.items() if name.startswith("readout.")}
-        self.readout = OnnxHead(values, own)
-        self.tokenizer = load_tokenizer(model.pin, values["max_tokens"], values.get("text_prefix", ""))
+        reader = pkgutil.resolve_name(f"qtuning.readouts.{self.kind.reader}") if self.kind.reader else OnnxHead
+        self.readout = reader(model.pin, values, own)
         rows, depth = tensors["prompt.rows"], None
         if "prompt.depth" in tensors:
             depth = np.zeros((model.session.layers, *rows.shape), np.float32)
@@ -69,7 +71,7 @@ class OnnxAnswerer(Responder):
         self.prepared = model.session.prepare(rows, tensors.get("prompt.gates"), depth)
 
     def encode(self, columns: Sequence[Sequence[str]]) -> list[tuple[Text, int]]:
-        return [(text, len(text.ids)) for text in self.tokenizer.texts(columns)]
+        return [(text, sum(len(piece.ids) for piece in text.pieces)) for text in self.readout.texts(columns)]
 
 
 def _product(rows: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from qtuning.errors import InputError
 from qtuning.inference.responder import Responder
-from qtuning.metrics.answers import prediction
 from qtuning.metrics.scores import mean_score
 from qtuning.operations.audit.transfer import score_alone
 from qtuning.operations.breakdown import breakdown, unpredicted_warning, with_matrix
@@ -19,7 +18,7 @@ from qtuning.operations.versions import rows_of
 from qtuning.results import Evaluation, TaskEvaluation
 from qtuning.store.revision import Revision
 from qtuning.tasks.data import TaskData
-from qtuning.tasks.kinds import KINDS, kind_of
+from qtuning.tasks.kinds import KINDS, kind_of, prediction
 from qtuning.tasks.options import Inherited, ReadOptions
 from qtuning.tasks.reader import read_labelled
 from qtuning.tasks.report import few_rows_warning

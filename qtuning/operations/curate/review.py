@@ -6,7 +6,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from qtuning.metrics.answers import prediction
 from qtuning.metrics.scores import row_score
 from qtuning.operations.curate.arrival import inheriting
 from qtuning.operations.curate.picks import pick_next
@@ -16,7 +15,7 @@ from qtuning.results import ReviewRow
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
 from qtuning.tasks.inputs import read_inputs
-from qtuning.tasks.kinds import KINDS
+from qtuning.tasks.kinds import KINDS, prediction
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.outputs import write_rows
 from qtuning.tasks.twins import plain_form

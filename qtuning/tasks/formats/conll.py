@@ -1,10 +1,10 @@
 """CoNLL's columns: a line for each token and its tag, and a blank line after each sentence."""
 
-from statistics import mode
 from collections.abc import Iterator
 from itertools import groupby, islice
+from statistics import mode
 
-from qtuning.tasks.entities.tags import OUTSIDE, are_tags, is_tag
+from qtuning.tasks.entities.tags import OUTSIDE, are_tags, is_tag, tagged_spans
 from qtuning.tasks.formats.text import TextFile
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.sheet import Fault, Row, Sheet
@@ -14,7 +14,12 @@ _HEAD_LINES = 2000
 
 def read_conll(file: TextFile, options: ReadOptions) -> dict[str, Sheet] | None:
     """The tags are in the last column that has any, or in the one that `--entities` numbers."""
-    if options.entities == "" or options.label is not None or options.target is not None or options.text:
+    if (
+        options.entities == ""
+        or options.label is not None
+        or options.target is not None
+        or options.text not in (None, "text")
+    ):
         return None
     head = [fields for line in islice(file.pieces(), _HEAD_LINES) if (fields := _fields(line))]
     width = mode(map(len, head)) if head else 0
@@ -42,9 +47,10 @@ def read_conll(file: TextFile, options: ReadOptions) -> dict[str, Sheet] | None:
                 if bad:
                     yield bad, Fault(f"it does not have {width} columns with a tag in column {tag + 1}", "Correct it")
                 else:
-                    yield lines[0][0], {"tokens": [f[word] for _, f in lines], name: [f[tag] for _, f in lines]}
+                    tokens, tags = ([fields[place] for _, fields in lines] for place in (word, tag))
+                    yield lines[0][0], {"text": (text := " ".join(tokens)), name: tagged_spans(text, tokens, tags)}
 
-    return {"train": Sheet(file.name, ["tokens", name], rows, "line", notes=file.notes)}
+    return {"train": Sheet(file.name, ["text", name], rows, "line", notes=file.notes)}
 
 
 def _fields(line: str) -> list[str]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from qtuning.records import Answer
+from qtuning.records import Answer, Truth
 from qtuning.tasks.kinds.base import Kind
 from qtuning.tasks.kinds.entities import Entities
 from qtuning.tasks.kinds.labels import OneLabel, SeveralLabels
@@ -16,7 +16,7 @@ from qtuning.tasks.kinds.labels import OneLabel, SeveralLabels
 if TYPE_CHECKING:
     import pyarrow as pa
 
-__all__ = ["KINDS", "Kind", "kind_of", "kind_of_answer"]
+__all__ = ["KINDS", "Kind", "kind_of", "kind_of_answer", "prediction"]
 
 
 def _may_be_classes(train: pa.Table, column: str) -> str | None:
@@ -46,3 +46,8 @@ def kind_of(columns: Collection[str]) -> Kind:
 def kind_of_answer(answer: Answer) -> Kind:
     """A kind of task that answers in this form. Both kinds that write a text answer alike."""
     return next(kind for kind in KINDS.values() if kind.answer_key in answer)
+
+
+def prediction(answer: Answer) -> Truth:
+    """What an answer says, in the form of a row's truth."""
+    return kind_of_answer(answer).prediction(answer)

@@ -41,8 +41,12 @@ class Kind:
     """The reader's options that make a further file come out as this kind."""
     blank_advice: ClassVar[str] = ""
     """What to tell someone who left the truth of an appended row blank."""
+    reader: ClassVar[str | None] = None
+    """Its class in `qtuning.readouts` that tokenises and answers without torch, unless a linear head does that."""
     needs_encoder: ClassVar[str] = ""
     """Ends the sentence with which a model that writes refuses this kind, if it has no `writer`."""
+    onnx_writer: ClassVar[str] = "onnx_files"
+    """The module in `qtuning.exports` that writes it as ONNX."""
     onnx_answers: ClassVar[str] = ""
     """The Python expression, in an ONNX export's card, that turns the graph's outputs into answers."""
 

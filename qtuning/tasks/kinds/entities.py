@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Entities(SeveralLabels):
     """Each row has a list of entities, which are in order, do not overlap, and may be none."""
 
-    answer_key = "entities"
+    answer_key, reader, onnx_writer = "entities", "entities.reader:EntityReader", "onnx_entities"
     reading: ClassVar[Mapping[str, Any]] = {}
     blank_advice = " Write [] for a row that has none."
     needs_encoder = (

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from qtuning.tasks.entities.layout import with_entities
 from qtuning.tasks.layouts.argilla import read_argilla
 from qtuning.tasks.layouts.chat import read_chat
 from qtuning.tasks.layouts.empty_targets import with_empty_targets
+from qtuning.tasks.layouts.entities import with_entities
 from qtuning.tasks.layouts.indicators import read_indicators
 from qtuning.tasks.layouts.label_lists import with_label_lists
 from qtuning.tasks.layouts.label_studio import read_label_studio
