@@ -194,7 +194,7 @@ def _print_line(line: str) -> None:
 
 
 def _end_with(parent: int) -> None:
-    """Ends this tick when its `watch` has died, and the server with it. The store is safe at any point."""
+    """Exits once the `watch` that started this run has died. Dying at any point leaves the store intact."""
     while os.getppid() == parent:
         time.sleep(1)
     os._exit(1)

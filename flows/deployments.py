@@ -55,7 +55,7 @@ def watched(workspace: Workspace, location: str, repo: str | None, rev: str | No
 
 
 def deployment_name(store: str) -> str:
-    """The last part of the store's URL that says something, and a hash that tells streams apart."""
+    """The last word of the store's URL other than "store", and a hash that tells streams apart."""
     words = [word for word in re.findall(r"[\w.-]+", store, re.ASCII) if word != "store"]
     return "-".join([*words[-1:], events.stream_id(store)[:6]])
 
@@ -74,7 +74,7 @@ def on_arrival(store: str) -> DeploymentEventTrigger:
 def deploy(
     store: str, source: Watched | None, schedule: Schedule, pool: Pool, gpu_pool: Pool | None, machine: dict[str, Any]
 ) -> list[dict[str, str]]:
-    """Returns each deployment's name, id and pool. `machine` holds the settings of the pool that trains."""
+    """Registers a stream's deployments, and returns each one's name, id and pool. `machine` is the trainer's."""
     if not get_current_settings().api.url:
         raise InputError("deploy needs a Prefect server or Prefect Cloud. Set PREFECT_API_URL, or use `qtuning watch`.")
     require_api()
@@ -119,7 +119,7 @@ def _limit_runs(deployment: str, pool: str, queue: str) -> None:
 
 
 def _refusal(error: Exception, names: list[str], needed: int) -> str:
-    """Prefect Cloud answers 403 at a plan's limit, and the client's own error for that has no message."""
+    """Explains why Prefect refused a deployment. At a plan's limit, Cloud's 403 reaches us without its message."""
     causes: list[BaseException] = [error]
     while causes[-1].__cause__:
         causes.append(causes[-1].__cause__)

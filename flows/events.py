@@ -1,4 +1,4 @@
-"""The events that others can hang automations on. Prefect is imported only where an API is configured."""
+"""Sends the events that can trigger users' automations. Prefect is imported only where an API is configured."""
 
 import logging
 import os
@@ -27,7 +27,7 @@ def resource_id(store: str) -> str:
 
 
 def arrived(store: str, added: Added) -> tuple[str, ...]:
-    """Like the functions below, it returns a warning if the event could not be sent, and never raises."""
+    """Sends the event for a new arrival. Like the others here, it returns a warning if that fails, and never raises."""
     if not added.queued or not api_is_configured():
         return ()
     return _send(ARRIVED, store, added.task, {"arrival": added.arrival, "rows": added.rows})
@@ -64,7 +64,7 @@ def api_is_configured() -> bool:
 
 
 def _send(name: str, store: str, task: str | None, payload: dict[str, Any]) -> tuple[str, ...]:
-    """Posts it at once. `emit_event` only buffers one, and loses it if the process ends soon after."""
+    """Posts an event at once. `emit_event` only buffers one, and loses it if the process ends soon after."""
     resource = {"prefect.resource.id": resource_id(store), "prefect.resource.name": store}
     try:
         from prefect import get_client, settings

@@ -32,7 +32,7 @@ class FlowIngestion(Ingestion):
     skip = stage("skip", "skip {item.task}")(Ingestion.skip)
 
     def __init__(self, workspace: Workspace, progress: Progress | None = None, *, shown: bool = True) -> None:
-        """Make it inside a flow run. `shown` is False on a scratch server, where nobody can look."""
+        """Needs a running flow. With `shown` False no names, artifacts or events are sent, as nobody could see them."""
         super().__init__(workspace, progress, flow_run.get_id())
         self.reporter = Reporter(workspace.store.url) if shown else None
         self.cluster = cluster_runner()

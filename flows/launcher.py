@@ -20,7 +20,7 @@ from qtuning.workspace.workspace import Workspace
 def launch_ingest(
     workspace: Workspace, progress: Progress | None, on_outcome: Callable[[Outcome], None] | None
 ) -> list[Outcome]:
-    """An empty inbox starts neither Prefect nor the model."""
+    """Learns all arrivals that wait, in one flow run. An empty inbox starts neither Prefect nor the model."""
     outcomes = []
     with workspace.locked("ingest"):
         head = workspace.head()
@@ -38,7 +38,7 @@ def launch_ingest(
 
 @contextmanager
 def prefect_api() -> Iterator[bool]:
-    """Says whether the API is the user's own. It leaves their profile alone, and their settings as they were."""
+    """Provides a Prefect API for the block, and yields whether it is the user's own. Their settings stay unchanged."""
     from prefect import settings
     from prefect.context import FlowRunContext, TaskRunContext
 

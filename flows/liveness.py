@@ -20,7 +20,7 @@ from prefect.states import Crashed
 from qtuning.flows.internals import delete_unclaimed, has_heartbeat
 
 HEARTBEAT_SECONDS = 30
-"""What `deploy` asks of Prefect. It is the shortest interval that Prefect allows."""
+"""The interval between a deployed run's heartbeats. It is the shortest that Prefect allows."""
 START_SECONDS = 300.0
 """How long a run that a worker has claimed may take to start."""
 POLL_SECONDS = 2.0
@@ -53,8 +53,8 @@ def is_silent(run: FlowRun) -> bool:
 def crash_the_dead(runs: list[FlowRun], *, look_twice: bool = True) -> list[FlowRun]:
     """Marks the silent runs as crashed, which frees their slots, and returns the others.
 
-    A server that was down has missed every run's heartbeats, so the silent ones get the time for two more. A wrong
-    verdict costs only work done twice, since just one run can publish it.
+    A server that was down has missed every run's heartbeats, so the silent ones get the time for two more. Taking a
+    live run for dead only means that work is done twice, since just one run can publish it.
     """
     client, dead = get_client(sync_client=True), [run for run in runs if is_silent(run)]
     if dead and look_twice:

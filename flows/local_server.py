@@ -71,7 +71,7 @@ def local_server(
 
 
 def _new_password() -> str:
-    """Prefect takes a user name and a password as one string."""
+    """A new credential, in the form USER:PASSWORD that Prefect expects."""
     return f"qtuning:{secrets.token_urlsafe(24)}"
 
 
@@ -93,7 +93,7 @@ def _keep_lines(pipe: Iterable[str], lines: deque[str]) -> None:
 
 
 def _pass_proxies_by() -> None:
-    """Prefect's clients take a proxy from the environment alone, and would ask it for loopback too."""
+    """Adds loopback to `no_proxy`, since Prefect's clients would otherwise send it to the user's proxy."""
     if (proxies := getproxies()).keys() - {"no"} and proxies.get("no") != "*":
         hosts = dict.fromkeys([*filter(None, proxies.get("no", "").split(",")), "127.0.0.1"])
         os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)
@@ -127,7 +127,7 @@ async def _serve(descriptor: int, scratch: bool) -> None:
 
 
 async def _make_database(path: Path) -> None:
-    """Prefect's migrations take half of a cold start, so their empty result is cached for each of its versions."""
+    """Makes an empty Prefect database. Its migrations take half of a cold start, so the result is cached by version."""
     import prefect
     from platformdirs import user_cache_path
 
@@ -142,7 +142,7 @@ async def _make_database(path: Path) -> None:
 
 
 def _copy_database(source: Path, target: Path) -> None:
-    """Raises, and writes nothing, if the source is missing, empty or damaged."""
+    """Copies a Prefect database. It raises, and writes nothing, if the source is missing, empty or damaged."""
     with (
         closing(sqlite3.connect(f"{source.resolve().as_uri()}?mode=ro", uri=True)) as database,
         replacing(target) as draft,

@@ -74,7 +74,7 @@ def _run_name(parameters: dict[str, Any]) -> str:
 
 
 def _score(store: str, revision: int, tasks: list[str]) -> dict[str, float]:
-    """Its arguments are plain values, and all else comes from the store, so it can run on any machine."""
+    """Scores tasks at a revision. It takes plain values and reads the rest from the store, so it can run anywhere."""
     workspace = workspace_for(store)
     at = workspace.store.revision(revision)
     return rescore(workspace, at, [at.tasks[name] for name in tasks])

@@ -44,7 +44,7 @@ class RemoteIngestion(FlowIngestion):
         return draft.training
 
     def _start(self, job: Job) -> UUID:
-        """A job that an earlier scheduler left running is taken over, not repeated."""
+        """Starts the training job and returns its run, or that of an equal job which an earlier run left going."""
         try:
             deployment = get_client(sync_client=True).read_deployment_by_name(self.trainer).id
         except ObjectNotFound as error:

@@ -32,7 +32,7 @@ class Reporter:
             get_client(sync_client=True).set_flow_run_name(this_run(), f"learn {listed(self.tasks)}")
 
     def ended(self, outcome: Outcome) -> None:
-        """The revision is published by now, so a server that fails here does not stop the next arrival."""
+        """Reports an arrival's outcome. It is already published, so a failure to report it is only a warning."""
         logger = get_run_logger()
         (logger.warning if outcome.kind == "hold" else logger.info)("%s", describe(outcome))
         if outcome.warnings:
@@ -69,7 +69,7 @@ def listed(tasks: Sequence[str]) -> str:
 
 
 def _artifact(outcome: Outcome) -> str:
-    """A refused name is the user's text, so it goes in a code block, where it cannot be markup."""
+    """An outcome as Markdown. A held task's name may be any text, so it goes in a code block."""
     lines = [f"# Revision {outcome.revision}", "", textwrap.indent(describe(outcome), "    "), ""]
     if outcome.scores:
         lines += ["| task | score | |", "|---|---|---|"]

@@ -117,7 +117,7 @@ def _failures(deployment: UUID, since: datetime) -> list[tuple[datetime, State[A
 
 
 def _check(workspace: Workspace, source: Watched | None) -> str | None:
-    """Finds now what would make every tick fail. Returns the source's location."""
+    """Raises at once for a bad store, device or source, which would fail every run. Returns the source's location."""
     workspace.head()
     if workspace.machine.device.startswith("cuda"):
         from qtuning.models.loader import choose_device

@@ -7,7 +7,7 @@ import sys
 
 
 def turn_telemetry_off() -> None:
-    """For Hugging Face, DVC and ONNX Runtime, on `import qtuning`."""
+    """Turns off the telemetry of Hugging Face, DVC and ONNX Runtime. `import qtuning` calls it."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("DVC_NO_ANALYTICS", "1")
     if "HF_HUB_DISABLE_TELEMETRY" not in os.environ:
@@ -17,7 +17,7 @@ def turn_telemetry_off() -> None:
 
 
 def set_defaults() -> None:
-    """For commands and flows. Call it before torch or Prefect is imported: they read these once."""
+    """Sets the variables that commands and flows run with. torch and Prefect read them once, so call it first."""
     if "PREFECT_SERVER_ANALYTICS_ENABLED" not in os.environ:  # Setting Prefect's own switch is how to opt in.
         os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
         os.environ.setdefault("DO_NOT_TRACK", "1")
@@ -27,6 +27,9 @@ def set_defaults() -> None:
 
 
 def collect_less() -> None:
-    """For a process of our own. Python's collector takes a third of importing Prefect or torch, and seconds at exit."""
+    """Makes Python's garbage collector run rarely. Call it only in a process that qtuning itself started.
+
+    By default the collector takes a third of the time to import Prefect or torch, and seconds more at exit.
+    """
     gc.set_threshold(200_000, 20, 20)
     atexit.register(gc.freeze)

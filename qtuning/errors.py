@@ -14,11 +14,11 @@ class DataError(InputError):
 
 
 class NoLabelsError(DataError):
-    """A file to append has no row that anyone has answered."""
+    """No row of a file to append has a label or a target."""
 
 
 class VersionError(DataError):
-    """Sound rows would do a task harm as its next version. The message has the commands to go on with."""
+    """The rows are valid, but as the task's next version they would lose rows or labels that it has."""
 
 
 class SettingError(InputError):
@@ -38,7 +38,7 @@ class ErasedError(NotFoundError, DataError):
 
 
 class TrainingError(QTuningError):
-    """Training ran and gave nothing fit to publish."""
+    """Training ran, but its result cannot be published."""
 
 
 class GateError(TrainingError):
@@ -46,7 +46,7 @@ class GateError(TrainingError):
 
 
 class MachineError(QTuningError):
-    """The GPU failed or is full. It says nothing against the arrival, which waits."""
+    """The GPU or its driver failed, or its memory is full. The arrival is not at fault, so it goes on waiting."""
 
 
 class StoreError(QTuningError):
@@ -58,7 +58,7 @@ class StoreUnavailableError(StoreError):
 
 
 class DamagedStoreError(StoreError):
-    """Stored bytes are missing, or are not the ones that the log vouches for."""
+    """Stored bytes are missing, or do not have the hash that the log records for them."""
 
 
 class NewerFormatError(StoreError):

@@ -1,4 +1,7 @@
-"""A prefix on S3, and its errors in words. Credentials, profile, region and endpoint come from boto3's usual places."""
+"""Requests to one prefix of an S3 bucket, with boto3's errors turned into ours.
+
+Credentials, profile, region and endpoint come from boto3's usual places.
+"""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +29,7 @@ _ADVICE = (
 
 class S3Prefix:
     def __init__(self, url: str, role: str, refusal: type[QTuningError]) -> None:
-        """`role` names it in messages. `refusal` is raised for all that a later attempt would meet again."""
+        """`role` is what messages call it, such as "the store". `refusal` is raised where a retry would not help."""
         self.bucket, _, prefix = url.removeprefix("s3://").partition("/")
         if not self.bucket or "@" in self.bucket or ":" in self.bucket:
             raise DataError(f"On S3, {role} is s3://bucket/prefix. Credentials go in the usual AWS variables.")
@@ -40,7 +43,7 @@ class S3Prefix:
                 raise InputError(f"Cannot open {role} {self.url}: {error}. Check AWS_ENDPOINT_URL.") from error
 
     def listing(self, below: str = "") -> Iterator[tuple[str, Any]]:
-        """Each object's key without the prefix, and what S3 says of it."""
+        """Yields each object's key without the prefix, and its entry in S3's listing."""
         with self.explained("list"):
             pages = self.client.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self.bucket, Prefix=self.prefix + below):
@@ -62,6 +65,7 @@ class S3Prefix:
 
     @contextmanager
     def explained(self, verb: str) -> Iterator[None]:
+        """Turns boto3's errors in the block into ours, with a message that begins "Cannot `verb`"."""
         failed, refusal = f"Cannot {verb} {self.role} {self.url}", self.refusal
         try:
             yield

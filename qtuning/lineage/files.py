@@ -1,4 +1,4 @@
-"""DVC's own files. They are written as JSON, which is also YAML and leaves no value open to interpretation."""
+"""Builds .dvc files and dvc.lock. They are written as JSON, which is valid YAML in which no value is ambiguous."""
 
 import json
 from collections.abc import Mapping

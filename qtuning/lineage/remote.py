@@ -1,4 +1,4 @@
-"""The DVC view's remote. It is a copy of the objects that the view names, so that no DVC command reaches the record."""
+"""The DVC remote: a copy of the objects that the pipeline names, so that no DVC command can alter the store's own."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from qtuning.store.backend import Backend
 from qtuning.store.layout import DVC_REMOTE
 
 LOCAL_REMOTE = ".qtuning/remote"
-"""Takes the place of the store's remote in a workspace that cannot complete that one."""
+"""The remote of a workspace that may not write to the store, if the store's remote lacks files."""
 
 
 def copy_in_store(backend: Backend, keys: Collection[str]) -> bool:

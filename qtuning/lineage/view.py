@@ -50,7 +50,7 @@ def step_id(ref: Ref | None) -> str:
 
 
 def data_id(step: Step) -> int | str:
-    """The folder of its rows. One append that is learned twice, after a rollback, may be merged onto other rows."""
+    """Names the folder of a step's rows. Merged rows add their hash, since one arrival can be merged more than once."""
     if step.edit is None:
         return step.arrival
     return f"{step.arrival}-merged-{sha256(''.join(ref.sha256 for ref in step.data.splits.values()).encode())[:12]}"

@@ -1,4 +1,4 @@
-"""The little that a store needs from a folder or a bucket, and the conditional write that every change rests on."""
+"""The interface that a folder and an S3 bucket give a store, and the conditional write behind every change."""
 
 import time
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from qtuning.store.folder import Folder
 
 
 class Backend(Protocol):
-    """Bytes by key. A write is whole or absent, and only `erase` deletes."""
+    """A key-value store of bytes. A write is atomic, and only `erase` deletes."""
 
     @property
     def url(self) -> str: ...
@@ -42,7 +42,7 @@ class Backend(Protocol):
 
 
 def open_backend(url: str, base: Path = Path()) -> Backend:
-    """`url` is `s3://bucket/prefix` or a folder, which may be relative to `base`."""
+    """Opens the backend at `url`, which is `s3://bucket/prefix` or a folder that may be relative to `base`."""
     if url.startswith("s3://"):
         from qtuning.store.s3 import S3
 
@@ -62,7 +62,7 @@ PAUSES = (0.0, 0.1, 0.5)
 def claim(backend: Backend, key: str, data: bytes) -> bytes:
     """Creates the key if it is free, and returns the bytes that it now holds: ours, or a rival's.
 
-    A refusal or a lost reply says nothing of who won, since our own first attempt may have landed. Reading does.
+    After a refusal or a lost reply it reads the key to learn who won, because our own first attempt may have landed.
     """
     failure = StoreUnavailableError(f"Writes to {key} in the store {backend.url} keep conflicting. Try again later.")
     for pause in PAUSES:

@@ -1,8 +1,8 @@
-"""The top of a store's layout, which both backends share."""
+"""The top-level folders of a store, which are the same in a folder and on S3."""
 
 FOLDERS = ("log", "inbox", "files", "dvc", "drafts", "seen", "tmp")
 DVC_REMOTE = "dvc/"
-"""Holds a copy of each object that the DVC view names, under the object's own key. It is no part of the record."""
+"""Holds a copy of each object that the DVC view names, under the object's own key. `verify` can rebuild it."""
 
 
 def with_dvc_copy(key: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Files that a workspace keeps for itself."""
+"""Small JSON files with a checksum, in which a workspace caches what it has learned of the store."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,7 @@ def write_note(path: Path, value: Any) -> None:
 
 
 def read_note(path: Path) -> Any:
-    """None if it is missing or damaged. All that a note says can be had from the store again."""
+    """The value that `write_note` wrote, or None if the file is missing or damaged."""
     try:
         digest, _, body = path.read_bytes().partition(b"\n")
     except OSError:

@@ -1,4 +1,4 @@
-"""Remembers the last head that a workspace saw, which shows up a log that was cut short or rewritten."""
+"""Detects a log that was cut short or rewritten, by remembering the latest revision that a workspace has seen."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ class HeadGuard:
         self.note = note
 
     def head(self) -> Revision:
-        """The latest revision. It is an error if the log no longer holds the head that we saw last."""
+        """The latest revision. It is an error if the log no longer holds the latest one that this workspace saw."""
         number, seen_hash = self.seen() or (-1, None)
         if seen_hash:
             entry = self.store.log.find(number)

@@ -1,4 +1,4 @@
-"""A workspace's own copies of what an erasure deleted from the store."""
+"""Removes a workspace's own copies of what an erasure deleted from the store."""
 
 import shutil
 import tempfile
@@ -32,14 +32,17 @@ def remove_traces(root: Path, private: Path, erased: Collection[str]) -> None:
 
 
 def remove_unprotected_runs(home: Path) -> None:
-    """A Prefect server without a password is from qtuning 0.2 or earlier, which sent it messages that quote rows."""
+    """Deletes the database of a Prefect server without a password. qtuning 0.1 made those, and logged rows in them."""
     if not (home / PREFECT_PASSWORD).exists():
         for path in home.glob("prefect.db*"):
             path.unlink(missing_ok=True)
 
 
 def remove_abandoned_scratch(private: Path) -> None:
-    """Looks in each temporary directory that this workspace was used with: a service may have another than a shell."""
+    """Deletes the scratch folders of dead processes, in every temporary directory that this workspace was used with.
+
+    A service and a shell often have different ones.
+    """
     note, current = private / "scratch", tempfile.gettempdir()
     known = read_note(note) or []
     if current not in known:

@@ -1,4 +1,4 @@
-"""A folder that points at a store, joined with its cache, its head guard and an engine."""
+"""A workspace: a folder that points at a store, and holds this machine's settings, cache and loaded model."""
 
 from __future__ import annotations
 
@@ -48,9 +48,8 @@ class Workspace:
         root = find_root(folder)
         workspace = cls(root, *read_workspace_config(root))
         remove_abandoned_scratch(workspace.private)
-        with suppress(
-            OSError, StoreError, NotFoundError
-        ):  # The command that follows meets these too, and reports them.
+        # The command that follows meets these errors too, and reports them.
+        with suppress(OSError, StoreError, NotFoundError):
             if is_outdated(root):
                 workspace.update_view()
         return workspace
@@ -67,7 +66,7 @@ class Workspace:
             for engine in filter(None, (self._engine, self._answering)):
                 engine.clear()
             if read_note(self.private / "erased") != erasures[-1].object.sha256:
-                with suppress(OSError):  # One that cannot be written to can still read its stream.
+                with suppress(OSError):  # A read-only workspace can still read its stream.
                     self.remove_traces(head)
         return head
 
@@ -81,12 +80,12 @@ class Workspace:
             write_note(self.private / "erased", self.store.erasures[-1].object.sha256)
 
     def at(self, revision: int | str | None) -> Revision:
-        """By number or by tag. None is the head."""
+        """The revision with this number or tag, or the latest one for None."""
         head = self.head()
         return head if revision is None else self.store.at(head, revision)
 
     def engine(self, revision: Revision) -> Engine[Answerer]:
-        """Loaded once: the model and the settings that it reads are the same at every revision."""
+        """The torch engine, which trains and scores. It is loaded once, since every revision has the same model."""
         from qtuning.inference.engine import torch_engine
 
         with self._loading:
@@ -98,7 +97,7 @@ class Workspace:
         return self.engine(revision).load(snapshot.sha256, partial(self.store.objects.get, snapshot))
 
     def answering(self, revision: Revision) -> Engine[Responder]:
-        """The engine that this machine answers with. Scores are always torch's."""
+        """The engine that predicts on this machine, which may be ONNX Runtime."""
         from qtuning.inference.engine import answering_engine
 
         state, in_torch = revision.state, partial(self.engine, revision)
@@ -120,7 +119,7 @@ class Workspace:
 
     @contextmanager
     def locked(self, purpose: str) -> Iterator[None]:
-        """Waits its turn among this workspace's processes. The system frees the lock of one that dies."""
+        """Holds a lock that all processes of this workspace share. The system frees it if its holder dies."""
         from filelock import FileLock
 
         with FileLock(self.private / f"{purpose}.lock"):

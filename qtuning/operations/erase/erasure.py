@@ -1,4 +1,9 @@
-"""Deletes rows for good. One entry lists what goes and publishes the tasks without it, before anything is deleted."""
+"""Deletes rows for good.
+
+First one log entry lists the files to delete, and publishes the tasks as learned again without the rows. Only then are
+the files deleted, so a later run can finish for one that died. A record that others refer to gets a *stand-in*: a copy
+without the erased text, which is read in its place.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -38,7 +43,7 @@ def erase(
     confirm: Confirm | None,
     progress: Progress | None,
 ) -> Change:
-    """Searches again until it finds nothing, since an arrival can land beside the entry.
+    """Erases a task's rows, or the rows that hold a string. It repeats until none is left, since more may arrive.
 
     With neither a task nor a string, it only finishes earlier erasures.
     """
@@ -66,7 +71,11 @@ def erase(
 
 
 def _plan(workspace: Workspace, subject: Subject, progress: Progress | None, is_first: bool, head: Revision) -> Plan:
-    """Only the first search takes orphans for their own sake, or a run that keeps training would never let it end."""
+    """Searches the store, and plans one erasure.
+
+    Only the first search counts unreferenced prompts as work to do. Otherwise a process that keeps training would keep
+    the erasure from ever ending.
+    """
     found = Findings(workspace, subject, sweep=is_first)
     if subject.task is not None and all(one.task != subject.task for one in found.inspection.arrivals.values()):
         raise head.no_task(subject.task)
@@ -162,7 +171,7 @@ def _without_rows(head: Revision, found: Findings, arrival: Arrival) -> Arrival:
 
 
 def _delete(workspace: Workspace, subject: Subject) -> None:
-    """Deletes all that the head lists as erased, so that it also finishes for a run that died."""
+    """Deletes every file that the latest revision lists as erased, also those that an earlier run left."""
     head, backend = workspace.head(), workspace.store.backend
     for key in _scraps(workspace):
         backend.delete(key)
@@ -179,7 +188,7 @@ def _delete(workspace: Workspace, subject: Subject) -> None:
 
 
 def _seen_without(workspace: Workspace, subject: Subject) -> dict[str, bytes]:
-    """By key, new bytes for each of a watcher's records that quotes the subject in its source or in a file's name."""
+    """By key, a redacted copy of each record of `watch` whose source or file names hold the text to erase."""
     backend, records = workspace.store.backend, {}
     for key in backend.keys(SEEN):
         if data := backend.read(key):
@@ -191,7 +200,7 @@ def _seen_without(workspace: Workspace, subject: Subject) -> dict[str, bytes]:
 
 
 def _scraps(workspace: Workspace) -> list[str]:
-    """The drafts from before the last erasure; and with them, files that a killed writer left half-written."""
+    """The keys of training drafts from before the last erasure, and of files that a killed writer left half-written."""
     backend, erased = workspace.store.backend, workspace.store.objects.erased
     last = max((one.revision for one in erased.values()), default=0)
     drafts = [key for key in backend.keys(DRAFTS) if key < f"{DRAFTS}{last:08d}"]
@@ -199,6 +208,7 @@ def _scraps(workspace: Workspace) -> list[str]:
 
 
 def _beyond_reach(found: Findings) -> tuple[str, ...]:
+    """Warnings about the copies that this erasure leaves in the store."""
     entries = (one for one in found.inspection.entries.values() if found.subject.is_in(one.task))
     named = [f"The task's name at revision {one.number} holds the text, and stays." for one in entries]
     shared = [f"{task} has the very same rows, and keeps them. Erase it too." for task in found.shared]
@@ -206,6 +216,7 @@ def _beyond_reach(found: Findings) -> tuple[str, ...]:
 
 
 def _together(first: Change, second: Change) -> Change:
+    """One result for two rounds of an erasure."""
     summary = f"{first.summary}; then, of what arrived meanwhile, {second.summary}"
     lists: dict[str, Any] = {
         name: [*dict.fromkeys(getattr(first, name) + getattr(second, name))] for name in ("removed", "relearned")

@@ -1,4 +1,4 @@
-"""Every place in a store that holds the subject of an erasure."""
+"""Searches a store for every file and record that holds what is to be erased."""
 
 import json
 from collections import defaultdict
@@ -19,7 +19,7 @@ from qtuning.workspace.workspace import Workspace
 
 class Findings:
     def __init__(self, workspace: Workspace, subject: Subject, sweep: bool) -> None:
-        """With `sweep`, prompts that no revision names go if anything was ever erased: a run may have raced that."""
+        """`sweep` also finds the unreferenced prompts that a run may have stored during an earlier erasure."""
         self.subject, self.objects, self.store = subject, workspace.store.objects, workspace.store
         self.inspection = found = Inspection(workspace)
         if damaged := sorted(found.problems.keys() - found.left_over):
@@ -27,14 +27,14 @@ class Findings:
         self.rows: defaultdict[str, set[int]] = defaultdict(set)
         """By task, the fingerprints of the rows."""
         self.identities: set[bytes] = set()
-        """What keeps the rows out of later arrivals."""
+        """The values from which the rows' salted hashes are made, to keep them out of later arrivals."""
         self._hits: dict[Ref, list[int]] = {}
         self.doomed: set[str] = set()
-        """The keys of rows, snapshots and orphans."""
+        """The keys of the files to delete: rows, snapshots, and files that no revision refers to."""
         self.steps: dict[Ref, Step] = {}
         self.reasons: dict[Ref, dict[str, Waiting | None]] = {}
         self.arrivals: list[Arrival] = []
-        """The records that need a stand-in. Steps and reasons are given without the subject."""
+        """These three are the records that need a stand-in. The steps and hold reasons are already redacted."""
         for arrival in (one for one in found.arrivals.values() if subject.covers(one.task)):
             if (arrival.data and self._note(arrival.task, arrival.data)) or subject.redacted(arrival) is not arrival:
                 self.arrivals.append(arrival)
@@ -84,7 +84,7 @@ class Findings:
         return hit
 
     def _in_step(self, ref: Ref, step: Step) -> None:
-        """A snapshot stays if only test rows go, since it holds nothing of those."""
+        """Notes a step's rows and snapshot. The snapshot stays if only test rows go, since it never saw those."""
         if self._note(step.task, step.data) - {"test"} and step.training.snapshot.key not in self.objects.erased:
             self.doomed.add(step.training.snapshot.key)
         if (clean := self.subject.redacted(step)) is not step:
@@ -97,14 +97,14 @@ class Findings:
             self.reasons[ref] = clean
 
     def _quotes(self, entry: Entry) -> bool:
-        """An entry that learned an arrival has a copy of the arrival's reason, which is treated as the original is."""
+        """Whether a log entry needs redacting. One that learned an arrival has a copy of that arrival's reason."""
         if self.subject.is_whole_task and entry.kind != "learn":
             return False
         concerned = entry.task is None or self.subject.covers(entry.task)
         return concerned and self.subject.redacted(entry) is not entry
 
     def _spare_what_others_need(self) -> list[str]:
-        """One file added under two names is stored once. Returns the other tasks."""
+        """Keeps the files that other tasks use too, since equal files are stored once. Returns those tasks."""
         others = {
             key: [*filter(lambda t: not self.subject.covers(t), self.inspection.dependants[key])] for key in self.doomed
         }
@@ -112,7 +112,11 @@ class Findings:
         return sorted({task for tasks in others.values() for task in tasks})
 
     def _in_orphans(self, all_prompts: bool) -> None:
-        """Rows without the subject stay, since an `add` may be under way. Prompts go: they do not name their rows."""
+        """Searches the files that no revision refers to.
+
+        Rows that are not to be erased stay, since an `add` may be about to refer to them. All prompts go, because
+        nothing says which rows they were trained on.
+        """
         known, prompts = {row for rows in self.rows.values() for row in rows}, set()
         in_records = self.is_any or not self.subject.is_whole_task
         for key in self.inspection.orphans:

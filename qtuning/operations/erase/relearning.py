@@ -18,7 +18,7 @@ Link = tuple[Ref, Step]
 
 
 class Relearning:
-    """No version starts from its task's old prompts, and the quality gate does not apply."""
+    """An erasure's training. No version starts from its task's old prompts, and the quality gate does not apply."""
 
     def __init__(self, workspace: Workspace, head: Revision, found: Findings, progress: Progress | None) -> None:
         self.workspace, self.head, self.found, self.progress = workspace, head, found, progress
@@ -78,7 +78,7 @@ class Relearning:
         return Job.on(self.head, arrival, (store_rows(self.head.objects, rest), edit))
 
     def _learn(self, version: Learned, job: Job, stand_ins: Mapping[str, Ref]) -> Link:
-        """The erasure is not published yet, so the job has to name the stand-in of the memory that it starts from."""
+        """Trains one version. The erasure is not published yet, so the job is pointed at its memory's stand-in here."""
         from qtuning.operations.ingest.stages import Stages
 
         if job.before:

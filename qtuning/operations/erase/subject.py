@@ -1,4 +1,4 @@
-"""What is to be erased, and rows and records without it."""
+"""Says which rows an erasure covers, and redacts the records that quote them."""
 
 import re
 import unicodedata
@@ -22,7 +22,7 @@ _FREE_TEXT = {"error", "reason", "location", "columns", "labels", "new_labels", 
 
 
 class Subject:
-    """A task's rows, the rows that hold any of some strings, or those of one task that do."""
+    """What to erase: all rows of a task, or the rows that hold any of some strings, in one task or in all."""
 
     def __init__(self, task: str | None, containing: Sequence[str]) -> None:
         if not all(text.strip() for text in containing):
@@ -68,7 +68,10 @@ class Subject:
         return bool(self._without(fields, None) != fields)
 
     def _without(self, value: Any, free: str | None) -> Any:
-        """Different labels get different replacements. For a whole task, every message goes: it may quote any row."""
+        """Redacts a JSON value. `free` names the free-text field that it lies in, if any.
+
+        Different labels get different replacements. Of a whole task, every message goes, since any may quote a row.
+        """
         if isinstance(value, dict):
             return {key: self._without(one, free or (key if key in _FREE_TEXT else None)) for key, one in value.items()}
         if isinstance(value, list):
@@ -92,10 +95,11 @@ def learnable(rows: TaskData, seed: int) -> TaskData | None:
 
 
 def strings_of(value: Any) -> Iterator[str]:
+    """Every string in a JSON value. Keys do not count: an entity's "label" and "end" are no part of its row's data."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
-        for one in [*value, *value.values()] if isinstance(value, dict) else value:
+        for one in value.values() if isinstance(value, dict) else value:
             yield from strings_of(one)
 
 

@@ -26,7 +26,7 @@ _WINDOWS_CONFIDENCE = 0.03
 
 
 def sample_of(paths: Iterable[Path]) -> bytes:
-    """The lines that are not ASCII, since chardet scores only the first 16 KB of what it is given."""
+    """The files' lines that are not ASCII. The others are left out because chardet scores only its first 16 KB."""
     sample = bytearray()
     for path in paths:
         with path.open("rb") as file:
@@ -39,14 +39,14 @@ def sample_of(paths: Iterable[Path]) -> bytes:
 
 
 def is_utf8(sample: bytes) -> bool:
-    """Whether it has no more stray bytes than UTF-8 characters. A stray byte then spoils only its own row."""
+    """Whether to read a sample as UTF-8: it has at least as many multi-byte characters as invalid bytes."""
     text = sample.decode(errors="surrogateescape")
     strays = len(sample) - len(text.encode(errors="ignore"))
     return not needs_whole(sample) and 2 * strays <= len(text) - len(text.encode("ascii", "ignore"))
 
 
 def choose_encoding(name: str, sample: bytes, options: ReadOptions) -> str:
-    """Unicode is always read as Unicode, so an encoding that was named for a task cannot garble its later files."""
+    """The codec to read a file with. A Unicode file ignores `--encoding`, so a remembered one cannot garble it."""
     named = known_encoding(options)
     known = _codec(named) if named else None
     if is_utf8(sample):

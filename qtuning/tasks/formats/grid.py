@@ -1,4 +1,4 @@
-"""Cells in rows, as in CSV and Excel: where the header is, and which name each cell gets."""
+"""Turns the rows of cells of a CSV or Excel file into a table: finds the header, and names the columns."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
