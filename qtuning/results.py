@@ -169,6 +169,8 @@ class Provenance(Breakdown):
     versions: dict[str, str]
     eviction: Eviction | None
     training: TrainingReport
+    lineage_arrivals: list[int] = []
+    """The arrival that made each version in `training.lineage`."""
     snapshot: str
     stored_bytes: int
     scores: Scores

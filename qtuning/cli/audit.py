@@ -24,6 +24,7 @@ from qtuning.cli.terminal import (
     worded,
 )
 from qtuning.errors import InputError
+from qtuning.operations.ancestry import spelled_lineage
 from qtuning.operations.audit.inspection import STILL_THERE
 from qtuning.operations.breakdown import unpredicted_warning
 from qtuning.operations.tagging import spelled_tag
@@ -219,7 +220,8 @@ def _provenance(step: Provenance) -> Iterator[tuple[str, str]]:
         kept = f"{cut.variance_kept:.1%} of the variance kept"
         yield "De-Q", f"{cut.method}: {cut.rows_before} to {cut.rows_after} rows, {kept}{dropped}"
     if run.started_from:
-        yield "warm start", ", which started from ".join(run.lineage or [run.started_from])
+        versions = spelled_lineage(run.lineage or [run.started_from], step.lineage_arrivals)
+        yield "warm start", ", which started from ".join(versions)
     if run.drew_on:
         yield "drew on", ", ".join(run.drew_on)
     if run.tried:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from qtuning.lineage.view import step_id
+from qtuning.operations.ancestry import Ancestry
 from qtuning.operations.breakdown import breakdown, with_matrix
 from qtuning.operations.inbox import pending
 from qtuning.operations.scores import average, logged_scores
@@ -79,13 +80,19 @@ def show(workspace: Workspace, revision: Revision, task: str | None) -> Shown:
     else:
         names = [name for name in revision.replaced if name in revision.tasks] if task is None else [task]
         steps = [(ref, revision.objects.load(ref, Step)) for ref in (revision.task(name).step for name in names)]
+    ancestry = Ancestry(revision.objects)
+
+    def in_full(ref: Ref, step: Step) -> Provenance:
+        more = {"scores": with_matrix(step.scores), "lineage_arrivals": ancestry.arrivals(step)}
+        return provenance(ref, step).model_copy(update=more)
+
     return Shown(
         **_fields(revision.entry, dict(workspace.head().tags)),
         **_scores(revision),
         settings=flatten(revision.state.settings),
         queue=queue_status(revision),
         task_revisions=revision.releases,
-        steps=[provenance(ref, step).model_copy(update={"scores": with_matrix(step.scores)}) for ref, step in steps],
+        steps=[in_full(ref, step) for ref, step in steps],
     )
 
 
