@@ -26,7 +26,8 @@ def refusal(server, task, revision):
 
 
 def learn_with_secret(stream, seed):
-    stream.add("c", rows(seed) | {"train": [*rows(seed)["train"].to_pylist(), {"text": SECRET, "label": "colour"}]})
+    train = [*rows(seed)["train"].to_pylist(), {"text": SECRET, "label": "colour"}]
+    stream.add("c", rows(seed) | {"train": train}, replace=True)
     drain(stream)
 
 
