@@ -18,7 +18,7 @@ from qtuning.results import LoggedScore
 from qtuning.tasks.kinds import KINDS
 from tests.browser import MARKUP, chromium, visit
 from tests.streams import cli, drain, new_stream, rows, teach, workspace_of
-from tests.tiny import tiny_tags, tiny_task
+from tests.tiny import tiny_entities, tiny_tags, tiny_task
 
 
 @pytest.fixture(scope="module")
@@ -350,6 +350,21 @@ def test_a_task_that_an_erasure_stopped_needs_attention(tmp_path):
     assert "`qtuning retire a`" in gather(workspace_of(stream)).silent["a"][0]
     stream.retire("a")
     assert gather(workspace_of(stream)).silent == {}
+
+
+def test_a_task_with_entities_says_so_and_names_the_heads_that_it_drew_on(browser, tmp_path):
+    stream = new_stream(tmp_path / "stream")
+    for seed, name in enumerate("ab"):
+        stream.add(name, {"train": tiny_entities(24, seed), "test": tiny_entities(12, 9)})
+    drain(stream)
+    stream.report(tmp_path / "report.html")
+    page = visit(browser, (tmp_path / "report.html").as_uri()).page
+    page.locator("#sources a").last.click()
+    assert page.locator(".task summary .badge").all_inner_texts() == ["entities"] * 2
+    assert set(page.locator("#task-b .labels td:first-child").all_inner_texts()) == {"animal", "colour", "number"}
+    assert page.locator("#task-b .drew").inner_text() == "the heads of a" and "heads of a" in page.inner_text(
+        "#sources"
+    )
 
 
 def test_every_kind_of_task_is_explained():

@@ -1,6 +1,5 @@
 """Every kind of task on the pretend CUDA device. These tests find misplaced tensors, and are no result on a GPU."""
 
-import json
 from itertools import product
 
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from qtuning.errors import MachineError
 from qtuning.inference.answerer import Answerer
@@ -42,11 +42,6 @@ def cases():
                 yield pytest.param(architecture, attention, kind.name, use, marks=() if is_quick else pytest.mark.slow)
 
 
-def rounded(value):
-    """The CPU has other kernels for linear layers, which round otherwise."""
-    return json.loads(json.dumps(value), parse_float=lambda number: round(float(number), 3))
-
-
 def on_gpu(architecture, attention="isolated"):
     return loader.load_backbone(tiny_pin(architecture), Settings(attention=attention), Machine())
 
@@ -68,7 +63,8 @@ def test_a_stream_trains_and_answers_as_on_the_cpu(architecture, attention, kind
         untuned_score(gpu, kind, table, table, tiny_settings(gpu, **changes))
     assert (gpu.device.type, trained.report.device) == ("cuda", "pretend")
     answerer = Answerer(cpu, trained.snapshot)
-    assert rounded([answers, dict(scores)]) == rounded([answerer.answer(table["text"]), dict(answerer.score(table))])
+    expected = tree_leaves([answerer.answer(table["text"]), dict(answerer.score(table))])
+    assert tree_leaves([answers, dict(scores)]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_first_task_of_a_stream_learns_pairs_in_bf16():
