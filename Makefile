@@ -22,15 +22,15 @@ lint: .venv/installed-dev
 
 # Every architecture in every attention mode.
 test-slow: .venv/installed-dev
-	$(BIN)/pytest -n 2 -m slow --ignore tests/flows --ignore tests/test_install.py
+	$(BIN)/pytest -n 2 -m slow --ignore tests/flows --ignore tests/test_install.py --ignore tests/test_dockerfile.py
 
 # A Prefect server, two workers and an S3 server.
 test-e2e: .venv/installed-dev
 	$(BIN)/pytest -m slow tests/flows
 
-# The demo, from the built wheel and from a git URL.
+# The demo, from the built wheel and from a git URL; and the Dockerfile's steps, with the server's small install.
 test-install: .venv/installed-dev
-	$(BIN)/pytest -m slow tests/test_install.py
+	$(BIN)/pytest -m slow tests/test_install.py tests/test_dockerfile.py
 
 # The tests, with every dependency at its lower bound.
 LOWEST ?= .venv-lowest

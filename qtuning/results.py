@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from qtuning.records import (
+    Answer,
     Edit,
     Entity,
     Eviction,
@@ -16,6 +17,12 @@ from qtuning.records import (
     TrainingReport,
     Truth,
 )
+
+
+class RoutedAnswer(Answer):
+    """An answer with the task that routing found. Where none fits, it has nothing but a `task` of None."""
+
+    task: str | None
 
 
 class QueueStatus(Record):
@@ -104,7 +111,35 @@ class Breakdown(Record):
     """The commonest, the most first."""
 
 
+class AnswerProfile(Record):
+    """What a task answers on some rows, whatever their truth."""
+
+    rows: int
+    label_shares: dict[str, float]
+    """The share of the rows that got each label."""
+    confidence: float | None
+    """The mean probability of the answer. None for a task without labels."""
+    unsure_share: float | None
+
+
+class Drift(AnswerProfile):
+    """Unlabelled rows against those that the task had when it was learned."""
+
+    drifted: bool
+    """Whether they differ by more than chance. For rows that have not drifted, it is true under 5% of the time."""
+    changed: list[str]
+    """The tests that found it, among `texts`, `label_shares`, `confidence` and `unsure_share`."""
+    p_values: dict[str, float]
+    """Of each test that could be run."""
+    expected: AnswerProfile | None
+    """On the task's test rows. None if it has none."""
+
+
 class TaskEvaluation(Scores, Breakdown):
+    score: float | None  # type: ignore[assignment]
+    """None on rows without labels."""
+    drift: Drift | None = None
+    """Only on rows without labels."""
     learned_score: float
     """On its own test rows, when it was learned."""
     alone_score: float | None = None
@@ -224,6 +259,18 @@ class Comparison(Record):
         return self.conclusive and is_lower and len(self.fixed) <= len(self.broken)
 
 
+class Disagreement(Record):
+    """Two versions of a task on the rows that someone gave."""
+
+    rows: int
+    differing: int
+    share: float
+    listed: list[ChangedAnswer]
+    """The rows on which they differ, each text once."""
+    compared: Comparison | None = None
+    """On those of the rows that have a label or a target."""
+
+
 class Difference(Record):
     revisions: tuple[int, int]
     added: list[str]
@@ -236,6 +283,8 @@ class Difference(Record):
     prefix: Movement
     compared: dict[str, Comparison] = {}
     """For the changed tasks. Their logged `scores` are each from the version's own test rows, and do not compare."""
+    disagreements: dict[str, Disagreement] = {}
+    """For the changed tasks, where rows were given."""
     warnings: tuple[str, ...] = ()
 
 
@@ -278,6 +327,8 @@ class Change(Record):
     rows_by_task: dict[str, int] = {}
     objects: int = 0
     """The files of the store that it deletes."""
+    recorded: int = 0
+    """The texts and corrections that it deletes from servers' recordings."""
     settings: dict[str, tuple[Any, Any]] = {}
     warnings: tuple[str, ...] = ()
 

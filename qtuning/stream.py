@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from qtuning.operations.audit.inspection import Inspection
 from qtuning.operations.audit.repair import repair
 from qtuning.operations.configuration import configure
 from qtuning.operations.ingest.job import Progress
+from qtuning.operations.recording.folder import traffic_or
 from qtuning.operations.tagging import plan_tag
 from qtuning.operations.undo.forget import Forget
 from qtuning.operations.undo.plans import Confirm, Plan, carry_out
@@ -37,6 +39,7 @@ from qtuning.results import (
     Rebuilt,
     Reported,
     ReviewRow,
+    RoutedAnswer,
     Shown,
     Status,
     Verification,
@@ -46,6 +49,7 @@ from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions
 from qtuning.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
+    from qtuning.operations.routing import Routing
     from qtuning.tasks.report import TaskReport
 
 Location = str | PathLike[str]
@@ -65,6 +69,7 @@ class Stream:
 
     def __init__(self, folder: Location = ".") -> None:
         self._workspace = Workspace.open(Path(folder))
+        self._routing: Routing | None = None
 
     @classmethod
     def init(
@@ -81,9 +86,11 @@ class Stream:
 
     @classmethod
     def clone(cls, store: Location, folder: Location) -> Stream:
+        """Makes a workspace for a stream that exists. A server's small install has no DVC, and gets no DVC view."""
         workspace = new_workspace.clone(str(store), Path(folder))
-        with suppress(DamagedStoreError):  # `verify` needs a workspace, and every other command reports the damage.
-            workspace.update_view()
+        if find_spec("dvc"):
+            with suppress(DamagedStoreError):  # `verify` needs a workspace, and other commands report the damage.
+                workspace.update_view()
         return cls(folder)
 
     def config(self, changes: Mapping[str, Any] | None = None, *, reason: str | None = None) -> dict[str, Any]:
@@ -174,7 +181,7 @@ class Stream:
             require_writable(Path(output).expanduser())
             require_spent(self._workspace, task, Path(output).expanduser(), input)
         review = Review(self._workspace, self._workspace.at(at), task, on_warning)
-        found = review.listed(input, options, limit, progress)
+        found = review.listed(traffic_or(input, task), options, limit, progress)
         if output is not None:
             review.write(Path(output), found)
         return found
@@ -219,6 +226,22 @@ class Stream:
         revision = self._workspace.at(at)
         return self._workspace.responder(revision, revision.task(task).snapshot).answer(texts, pairs)
 
+    def route(
+        self, texts: Iterable[str], pairs: Iterable[str] | None = None, *, at: Rev | None = None
+    ) -> list[RoutedAnswer]:
+        """Finds each text's `task` among those with labels, and answers as `predict` does.
+
+        Where no task fits, `task` is None and there is no answer.
+        """
+        from qtuning.operations.routed_answers import routed_answers
+        from qtuning.operations.routing import Routing
+
+        revision = self._workspace.at(at)
+        engine = self._workspace.answering(revision)
+        if self._routing is None or self._routing.engine is not engine:
+            self._routing = Routing(self._workspace, engine, revision.state.settings)
+        return routed_answers(self._workspace, self._routing, revision, texts, pairs)
+
     def evaluate(
         self,
         task: str | None = None,
@@ -231,6 +254,7 @@ class Stream:
     ) -> Evaluation:
         """Runs every task, or one, on its stored test rows; or one task on fresh `rows`.
 
+        Fresh rows without labels, or a folder of `serve --record`, get no score and are tested for drift.
         With `transfer`, each is also trained alone, to show what the stream gained for it. Nothing is published.
         """
         from qtuning.operations.audit.evaluation import evaluate
@@ -266,11 +290,26 @@ class Stream:
     def show(self, revision: Rev | None = None, *, task: str | None = None) -> Shown:
         return history.show(self._workspace, self._workspace.at(revision), task)
 
-    def diff(self, before: Rev, after: Rev | None = None) -> Difference:
-        """A task that changed is run in both versions, on rows that neither trained on."""
-        from qtuning.operations.audit.difference import diff
+    def diff(
+        self,
+        before: Rev,
+        after: Rev | None = None,
+        *,
+        task: str | None = None,
+        input: Any = None,
+        output: Location | None = None,
+        options: ReadOptions = DEFAULT_OPTIONS,
+    ) -> Difference:
+        """Compares two revisions. A task that changed is run in both versions, on rows that neither trained on.
 
-        return diff(self._workspace, self._workspace.at(before), self._workspace.at(after))
+        With `input`, both also answer those rows. The ones on which they disagree go to `output`, to be labelled.
+        """
+        from qtuning.operations.audit.difference import Trial, diff
+
+        if input is None and (output is not None or options != DEFAULT_OPTIONS):
+            raise InputError("--output and the options for reading a file go with --input FILE.")
+        trial = None if input is None else Trial(input, options, None if output is None else Path(output).expanduser())
+        return diff(self._workspace, self._workspace.at(before), self._workspace.at(after), task, trial)
 
     def tag(
         self, name: str, revision: Rev | None = None, *, task: str | None = None, reason: str | None = None
@@ -327,15 +366,20 @@ class Stream:
         task: str | None = None,
         *,
         containing: str | Iterable[str] = (),
+        record: Location | Iterable[Location] = (),
         reason: str | None = None,
         confirm: Confirm | None = None,
         progress: Progress | None = None,
     ) -> Change:
-        """Deletes for good a task's rows, or those that hold any of the strings. Nothing can undo it."""
-        from qtuning.operations.erase.erasure import erase
+        """Deletes for good a task's rows, or those that hold any of the strings. Nothing can undo it.
+
+        It also searches the recordings that this workspace has served or watched, and those that `record` names.
+        """
+        from qtuning.operations.recorded_erasure import erase_with_recordings
 
         strings = [containing] if isinstance(containing, str) else list(containing)
-        return erase(self._workspace, task, strings, reason, confirm, progress)
+        folders = [Path(folder) for folder in ([record] if isinstance(record, str | PathLike) else record)]
+        return erase_with_recordings(self._workspace, task, strings, folders, reason, confirm, progress)
 
     def rebuild(
         self,

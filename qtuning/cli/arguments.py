@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import update_wrapper
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -19,6 +20,9 @@ Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", hel
 Reason = Annotated[str | None, typer.Option("--reason", help="Why, for the log.")]
 Source = Annotated[
     str, typer.Argument(metavar="PATH", help="A file, a folder of train, validation and test files, a URL or a Hub id.")
+]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .jsonl or .parquet file.")
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]

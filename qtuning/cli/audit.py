@@ -1,4 +1,4 @@
-"""status, log, show, diff, tag, verify and report."""
+"""status, log, show, tag, verify and report."""
 
 from collections.abc import Iterator
 from datetime import date, datetime, time
@@ -7,21 +7,17 @@ from typing import Annotated
 
 import typer
 
-from qtuning.cli.arguments import Json, Reason, Rev, RevOrHead, open_stream
+from qtuning.cli.arguments import Json, Reason, RevOrHead, open_stream
 from qtuning.cli.terminal import (
     end_if_json,
-    excerpt,
     figure,
     print_breakdown,
     print_fields,
     print_json,
-    print_some,
     print_table,
     say,
     spelled,
-    truth_of,
     warn,
-    worded,
 )
 from qtuning.errors import InputError
 from qtuning.operations.ancestry import spelled_lineage
@@ -91,36 +87,6 @@ def show(
     print_fields([*rows, *(row for step in shown.steps for row in _provenance(step))])
     if len(shown.steps) == 1:
         print_breakdown(shown.steps[0])
-
-
-def diff(context: typer.Context, before: Rev, after: RevOrHead = None, as_json: Json = False) -> None:
-    """Compare two revisions: tasks, settings, queue and prefix, and a changed task's versions on the same rows."""
-    found = open_stream(context).diff(before, after)
-    warn(found.warnings)
-    end_if_json(as_json, found)
-    events = {name: event for event in ("added", "removed", "changed") for name in getattr(found, event)}
-    events |= dict.fromkeys(found.changed, "changed; each on its own test rows")
-    events |= {name: f"changed; {same.metric} on the same {same.rows:,} rows" for name, same in found.compared.items()}
-    scores = found.scores | {name: (same.before, same.after) for name, same in found.compared.items()}
-    rows = [
-        (f"task {name}", *map(figure, scores.get(name, (None, None))), events.get(name, "scored otherwise"))
-        for name in {**events, **scores}
-    ]
-    rows += [(f"setting {key}", *map(spelled, values), "changed") for key, values in found.settings.items()]
-    for name, moved in (("queue", found.queue), ("prefix", found.prefix)):
-        distance = f"moved by {moved.distance:.1%}" if moved.distance else "the same"
-        rows.append((name, *(f"{count} rows" for count in moved.rows), distance))
-    sides = zip((before, after or ""), found.revisions, strict=True)
-    print_table(("", *(f"revision {at}" if name in ("", str(at)) else name for name, at in sides), ""), rows)
-    for name, same in found.compared.items():
-        for what, changed in (("fixed", same.fixed), ("broken", same.broken)):
-            if changed:
-                say()
-                say(f"{name}: {len(changed):,} {what}")
-                lines = [
-                    (truth_of(row), worded(row, row.before), worded(row, row.after), excerpt(row)) for row in changed
-                ]
-                print_some(("truth", "before", "after", "text"), lines, 15, "--json has them all")
 
 
 def tag(

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from qtuning.cli.arguments import At, DryRun, Json, Reason, Set, Source, Task, Yes, open_stream, reads_rows
+from qtuning.cli.arguments import At, DryRun, Json, Output, Reason, Set, Source, Task, Yes, open_stream, reads_rows
 from qtuning.cli.terminal import end_if_json, excerpt, note, print_some, rows_counter, say, truth_of, warn, worded
 from qtuning.errors import InputError
 from qtuning.results import Added
@@ -15,10 +14,6 @@ from qtuning.settings.keys import parse_assignments
 from qtuning.tasks.kinds import KINDS
 from qtuning.tasks.options import ANSWERS, DEFAULT_OPTIONS, ReadOptions
 from qtuning.workspace.workspace import Workspace
-
-Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .xlsx, .jsonl or .parquet file.")
-]
 
 
 @reads_rows()
@@ -75,7 +70,7 @@ def review(
     options: ReadOptions,
     task: Task,
     source: Annotated[
-        str | None, typer.Option("--input", metavar="FILE", help="Unlabelled rows, to pick those to label next.")
+        str | None, typer.Option("--input", metavar="FILE", help="Unlabelled rows or a recording, to pick from.")
     ] = None,
     limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="At most this many rows.")] = None,
     output: Output = None,

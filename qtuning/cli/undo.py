@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -70,6 +71,9 @@ def erase(
     containing: Annotated[
         list[str] | None, typer.Option(metavar="TEXT", help="Only rows that hold it, in any case. May be repeated.")
     ] = None,
+    record: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Also search this folder of `serve --record`.")
+    ] = None,
     yes: Yes = False,
     dry_run: DryRun = False,
     reason: Reason = None,
@@ -78,7 +82,7 @@ def erase(
     """Delete rows for good, from all of history, and learn their tasks again without them."""
     with _late_progress() as progress:
         work = partial(open_stream(context).erase, task, containing=containing or (), reason=reason, progress=progress)
-        _run(work, yes, dry_run, as_json)
+        _run(partial(work, record=record or ()), yes, dry_run, as_json)
 
 
 def retry(
@@ -155,6 +159,7 @@ def _describe(change: Change, heading: str, write: Callable[[str], None]) -> Non
     write(f"{heading}: {change.kind}, {change.summary}.")
     effects = {
         "rows that go": [f"{count:,} of {task}" for task, count in change.rows_by_task.items()],
+        "recorded texts and corrections that go": [f"{change.recorded:,}"] if change.recorded else [],
         "stop answering": change.removed,
         "answer as they did": change.restored,
         "learned again": [] if change.scores else change.relearned,

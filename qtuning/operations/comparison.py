@@ -12,6 +12,7 @@ import pyarrow as pa
 from qtuning.errors import DataError
 from qtuning.inference.answerer import Answerer
 from qtuning.metrics.scores import mean_score, row_score
+from qtuning.records import Truth
 from qtuning.results import ChangedAnswer, Comparison
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import KINDS
@@ -43,14 +44,22 @@ class VersionPair:
         self._renamed = self._renames() if self.kind.has_labels else {}
 
     def rows(self, *, of_before: bool, of_after: bool) -> pa.Table:
-        """Of the test rows of one version, or of both. Validation rows chose an update, so they count as trained on."""
+        """The unseen test rows of the earlier version, of the later one, or of both."""
         old, new = self._keys
         from_new = np.isin(new["test"], old["test"]) | of_after
         from_old = ~np.isin(old["test"], new["test"]) & of_before
         only_old = with_labels_renamed(self.before.rows.test.filter(pa.array(from_old)), self._renamed)
-        table = pa.concat_tables([self.after.rows.test.filter(pa.array(from_new)), only_old])
+        return self.unseen(pa.concat_tables([self.after.rows.test.filter(pa.array(from_new)), only_old]))
+
+    def unseen(self, table: pa.Table) -> pa.Table:
+        """The rows that neither version trained on. Validation rows chose an update, so they count as trained on."""
         sides = (self.before.rows, self.after.rows)
         return without_twins(table, *(seen for rows in sides for seen in (rows.train, rows.validation)))
+
+    def as_now(self, prediction: Truth) -> Truth:
+        """The earlier version's prediction, with its labels under the names that the later version has for them."""
+        renamed = self.kind.renamed(prediction, self._renamed)
+        return prediction if renamed is None else renamed
 
     def compare(self, table: pa.Table) -> Comparison:
         """Twins are answered alike, so together they count as one toss in the sign test."""
@@ -60,7 +69,7 @@ class VersionPair:
         if self.kind.is_plain:
             return Comparison.model_validate(size | self._compare_texts(table))
         was, now = (side.predicted(table) for side in sides)
-        as_now = [old if (new := self.kind.renamed(old, self._renamed)) is None else new for old in was]
+        as_now = [*map(self.as_now, was)]
         fixed, broken, tosses = list[ChangedAnswer](), list[ChangedAnswer](), dict[int, bool]()
         for key, row, old, *answers in zip(twin_keys(table).tolist(), table.to_pylist(), was, as_now, now, strict=True):
             pair = [row_score(row[self.kind.truth], answer, self.metric) for answer in answers]

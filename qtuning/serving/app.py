@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from importlib.metadata import version
 from importlib.resources import files
 from typing import Annotated, Any
@@ -13,16 +13,16 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from jinja2 import Template
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
 
 from qtuning.errors import InputError, MachineError, NotFoundError, StoreError
+from qtuning.records import Record
 from qtuning.serving.absence import why_absent
 from qtuning.serving.access import TOKEN_VARIABLE, Access
 from qtuning.serving.bodies import (
-    BODY_BYTES,
-    BODY_ITEMS,
+    Accepted,
     Answers,
+    Body,
+    Feedback,
     Health,
     Problem,
     Question,
@@ -31,34 +31,34 @@ from qtuning.serving.bodies import (
     Tasks,
 )
 from qtuning.serving.follower import log
-from qtuning.serving.service import BusyError, Service
+from qtuning.serving.requests import TOO_LARGE, is_cross_site, read_body, while_wanted
+from qtuning.serving.service import BusyError, NotStoredError, Service
 
-_REFUSALS = {
+_GUARD = {
     401: "The bearer token is missing or wrong.",
-    403: "The server has no token, and the request is not addressed to localhost.",
+    403: "The server has no token, and the request is not addressed to localhost, or another site's page sent it.",
+}
+_OF_PREDICT = {
+    **_GUARD,
     404: "No such task at that revision, or no such revision, or one that clients may not name.",
-    413: f"The body has more than {BODY_BYTES} bytes or {BODY_ITEMS} items.",
+    413: TOO_LARGE,
     422: "The body is not as described, or a text_pair does not fit its task.",
     429: "The waiting line is full.",
     503: "The store or the GPU cannot give what the request needs, or the server is stopping.",
 }
+_OF_FEEDBACK = {
+    **_GUARD,
+    404: "No such task, or the server was started without --record.",
+    413: TOO_LARGE,
+    422: "The body is not as described, or a correction does not fit its task, or the task has no such label.",
+    503: "The corrections could not be stored. Send them again.",
+}
+_UNAVAILABLE: dict[type[Exception], str] = {
+    MachineError: "The GPU cannot answer now.",
+    StoreError: "The store cannot give what this needs.",
+    NotStoredError: "The feedback could not be stored, so send it again.",
+}
 _EXAMPLE = {"label": "lost_card", "probabilities": {"card_declined": 0.04, "lost_card": 0.96}, "unsure": False}
-_RESPONSES: dict[int | str, dict[str, Any]] = {
-    status: {"model": Problem, "description": meaning} for status, meaning in _REFUSALS.items()
-}
-_GUARDED: dict[int | str, dict[str, Any]] = {status: _RESPONSES[status] for status in (401, 403)}
-_PREDICT: dict[str, Any] = {
-    "response_model": Answers,
-    "responses": {
-        200: {"content": {"application/json": {"example": {"revision": 6, "results": [_EXAMPLE]}}}},
-        **_RESPONSES,
-    },
-    "openapi_extra": {
-        "requestBody": {"required": True, "content": {"application/json": {"schema": Question.whole_schema()}}}
-    },
-}
-_EITHER = {"revision": "Give a revision number or a tag", "id": "Give an integer, or a string of up to 200 characters"}
-"""For the fields that take one of two types. Pydantic's first message names only one."""
 _PAGE_POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
@@ -73,20 +73,30 @@ def make_app(service: Service, access: Access) -> FastAPI:
 
     async def admit(request: Request, bearer: Bearer) -> None:
         if not access.accepts_token(bearer.credentials if bearer else ""):
-            raise HTTPException(401, _REFUSALS[401], {"WWW-Authenticate": "Bearer"})
+            raise HTTPException(401, _GUARD[401], {"WWW-Authenticate": "Bearer"})
         if not access.accepts_host(request.headers.get("host", "localhost")):
             raise HTTPException(403, f"Ask for localhost. To answer under other names, set {TOKEN_VARIABLE}.")
+        # Any page that a person opens may post to localhost, and what is recorded can become training data.
+        if service.recorder and access.token is None and request.method == "POST" and is_cross_site(request):
+            raise HTTPException(403, "A server that records takes no request from another site's page.")
 
     app = FastAPI(title="qtuning", version=version("qtuning"), lifespan=lifespan, docs_url=None, redoc_url=None)
     guarded, follower, metrics = [Depends(admit)], service.follower, service.metrics
-    page, script = ((files("qtuning.serving") / "static" / name).read_bytes() for name in ("page.html", "page.js"))
+    static = files("qtuning.serving") / "static"
+    page, manual = (static / "page.html").read_bytes(), (static / "docs.html").read_text("utf-8")
+    scripts = {name: (static / f"{name}.js").read_bytes() for name in ("page", "correction")}
 
-    @app.post("/v1/predict", dependencies=guarded, **_PREDICT)
+    refused = _problems(_GUARD)
+    answered = _documented(Question, Answers, {"revision": 6, "results": [_EXAMPLE]}, _OF_PREDICT)
+
+    @app.post("/v1/predict", dependencies=guarded, **answered)
     async def predict(request: Request) -> Response:
         """Answers the items in order. A change to the stream reaches all of a request's items or none."""
         started, status = time.perf_counter(), 500
         try:
-            response = JSONResponse(await _while_wanted(request, _answer(service, await _read_question(request))))
+            question = await read_body(request, Question)
+            with _as_statuses():
+                response = JSONResponse(await while_wanted(request, service.answer(question)))
             status = response.status_code
             metrics.seconds.observe(time.perf_counter() - started)
             return response
@@ -99,17 +109,31 @@ def make_app(service: Service, access: Access) -> FastAPI:
         finally:
             metrics.requests.labels(status).inc()
 
-    @app.get("/v1/tasks", dependencies=guarded, responses=_GUARDED)
+    @app.post("/v1/feedback", dependencies=guarded, **_documented(Feedback, Accepted, {"accepted": 1}, _OF_FEEDBACK))
+    async def feedback(request: Request) -> Accepted:
+        """Keeps corrections for `qtuning watch` to append. They are on the disk before the reply is sent."""
+        items = (await read_body(request, Feedback)).items
+        try:
+            with _as_statuses():
+                await service.keep_feedback(items)
+        except asyncio.CancelledError:
+            raise HTTPException(503, "The server is stopping. Send it again.", {"Retry-After": "1"}) from None
+        return Accepted(accepted=len(items))
+
+    @app.get("/v1/tasks", dependencies=guarded, responses=refused)
     async def tasks() -> Tasks:
         """The tasks that answer, in the order of their arrival."""
         served = follower.served
         return Tasks(
-            revision=served.current.number, tasks=list(served.tasks.values()), releases=served.current.revision.releases
+            revision=served.current.number,
+            tasks=list(served.tasks.values()),
+            releases=served.current.revision.releases,
+            feedback=service.recorder is not None,
         )
 
     absent = {"model": Problem, "description": "The task does not answer, and `detail` says why."}
 
-    @app.get("/v1/tasks/{name}", dependencies=guarded, responses={**_GUARDED, 404: absent, 422: {"model": Problem}})
+    @app.get("/v1/tasks/{name}", dependencies=guarded, responses={**refused, 404: absent, 422: {"model": Problem}})
     def task(name: str) -> ServedTask:
         """One task, or why it does not answer."""
         served = follower.served
@@ -135,7 +159,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
         response.status_code = 200 if service.has_room else 503
         return Readiness(ready=service.has_room)
 
-    @app.get("/metrics", dependencies=guarded, response_class=Response, responses=_GUARDED)
+    @app.get("/metrics", dependencies=guarded, response_class=Response, responses=refused)
     async def scrape() -> Response:
         """In Prometheus's text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
@@ -147,65 +171,39 @@ def make_app(service: Service, access: Access) -> FastAPI:
     @app.get("/docs", include_in_schema=False)
     async def show_manual() -> Response:
         """FastAPI's own page needs a CDN."""
-        template = Template((files("qtuning.serving") / "static/docs.html").read_text("utf-8"), autoescape=True)
+        template = Template(manual, autoescape=True)
         return HTMLResponse(template.render(api=app.openapi()), headers={"Content-Security-Policy": _PAGE_POLICY})
 
-    @app.get("/page.js", include_in_schema=False)
-    async def show_script() -> Response:
-        return Response(script, media_type="text/javascript")
+    @app.get("/{name}.js", include_in_schema=False)
+    async def show_script(name: str) -> Response:
+        if name not in scripts:
+            raise HTTPException(404)
+        return Response(scripts[name], media_type="text/javascript")
 
     return app
 
 
-async def _read_question(request: Request) -> Question:
-    """Counts bytes as they come, since a chunked body states no length. A refusal never repeats the texts."""
-    too_large = HTTPException(413, f"{_REFUSALS[413]} Send it in parts.")
-    body = bytearray()
+@contextmanager
+def _as_statuses() -> Iterator[None]:
+    """The cause of a 503 goes to the log, since it may name the store or a path."""
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > BODY_BYTES:
-                raise too_large
-        return Question.model_validate_json(body)
-    except ClientDisconnect as error:
-        raise HTTPException(400, "The client left before its body had come.") from error
-    except ValidationError as error:
-        first = error.errors()[0]
-        if first["type"] == "too_long":
-            raise too_large from error
-        place, message = first["loc"], first["msg"]
-        if len(place) > 1 and place[-2] in _EITHER:
-            place, message = place[:-1], _EITHER[str(place[-2])]
-        raise HTTPException(422, f"{'.'.join(map(str, place))[:200] or 'body'}: {message}.") from error
-
-
-async def _while_wanted(request: Request, work: Coroutine[Any, Any, dict[str, Any]]) -> dict[str, Any]:
-    """Once the body has been read, the only message left to come is that the client has gone."""
-    answer, gone = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
-        if not answer.done():
-            raise HTTPException(499, "The client left before its answer was ready.")
-        return answer.result()
-    finally:
-        answer.cancel()
-        gone.cancel()
-
-
-async def _answer(service: Service, question: Question) -> dict[str, Any]:
-    try:
-        return await service.answer(question)
+        yield
     except BusyError as error:
         raise HTTPException(429, str(error), {"Retry-After": "1"}) from error
     except InputError as error:
         raise HTTPException(404 if isinstance(error, NotFoundError) else 422, str(error)) from error
-    except MachineError as error:
+    except tuple(_UNAVAILABLE) as error:
         log.warning("%s", error)
-        raise HTTPException(
-            503, "The GPU cannot answer now. The server's log says why.", {"Retry-After": "5"}
-        ) from error
-    except StoreError as error:
-        log.warning("%s", error)  # It names the store, which is no business of a client's.
-        raise HTTPException(
-            503, "The store cannot give what this needs. The server's log says why.", {"Retry-After": "5"}
-        ) from error
+        cause = next(words for kind, words in _UNAVAILABLE.items() if isinstance(error, kind))
+        raise HTTPException(503, f"{cause} The server's log says why.", {"Retry-After": "5"}) from error
+
+
+def _documented(body: type[Body], reply: type[Record], example: Any, refusals: Mapping[int, str]) -> dict[str, Any]:
+    """What FastAPI needs to describe a route that reads its own body."""
+    schema = {"required": True, "content": {"application/json": {"schema": body.whole_schema()}}}
+    responses = {200: {"content": {"application/json": {"example": example}}}, **_problems(refusals)}
+    return {"response_model": reply, "responses": responses, "openapi_extra": {"requestBody": schema}}
+
+
+def _problems(meanings: Mapping[int, str]) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": Problem, "description": meaning} for status, meaning in meanings.items()}

@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal
@@ -13,6 +14,7 @@ from cachetools import LRUCache
 from qtuning.errors import DamagedStoreError, ErasedError, NotFoundError, QTuningError, StoreUnavailableError
 from qtuning.inference.engine import answering_engine
 from qtuning.inference.responder import Responder
+from qtuning.operations.routing import Routing, Texts
 from qtuning.operations.tagging import spelled_tag
 from qtuning.prompts.header import Header
 from qtuning.serving.bodies import Health, ServedTask
@@ -88,6 +90,8 @@ class Follower:
         current = self._resolve(head, at)
         state = head.revision.state
         self.engine = answering_engine(state.model, state.settings, workspace.machine, capacity)
+        self.routing = Routing(workspace, self.engine, state.settings)
+        self._has_routed = False
         self.served = Served(head, current, self._make_ready(current, {}))
         self._checked = time.monotonic()
 
@@ -144,6 +148,21 @@ class Follower:
                 self.rules.require_allowed(head.revision, current.revision, name, found.revision, task)
         return found
 
+    def route(self, served: Served, name: str | None, at: Loaded, texts: Sequence[Texts]) -> list[str | None]:
+        """Routes among the tasks of the revision `at` that a client may ask under this name."""
+        self._has_routed = True
+        versions, refusals = [], []
+        for version in at.tasks.values():
+            try:
+                if self.rules and name is not None and at is not served.current:
+                    self.named(served, name, [version.task])
+                versions.append(version)
+            except NotFoundError as refusal:
+                refusals.append(refusal)
+        if refusals and not versions:
+            raise refusals[0]
+        return self.routing.route(versions, texts)
+
     def answerer(self, snapshot: Ref) -> Responder:
         objects = self.workspace.store.objects
         answerer = self.engine.load(snapshot.sha256, partial(objects.get, snapshot))
@@ -162,6 +181,7 @@ class Follower:
             with self._lock:
                 self._past.clear()
             self.engine.clear()
+            self.routing.drop_erased()
             old = replace(old, tasks={})
         head = Loaded(latest)
         current = self._resolve(head, self.at)
@@ -199,6 +219,9 @@ class Follower:
                     self.answerer(task.snapshot)
             except DamagedStoreError as error:
                 self._report(f"{task.task} cannot answer. {error}", error)
+        if self._has_routed:
+            with suppress(DamagedStoreError):  # It must not keep the other tasks from switching.
+                self.routing.routers(revision.tasks.values())
         return tasks
 
     def _describe(self, task: Learned) -> ServedTask:

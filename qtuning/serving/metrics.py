@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from qtuning.records import Answer
+from qtuning.serving.bodies import Answered
 from qtuning.serving.follower import Follower
-from qtuning.store.schema import Learned
+from qtuning.tasks.kinds import kind_of_answer
 
 MOST_TASKS = 100
 MOST_LABELS, MOST_LABELS_OF_A_TASK = 1000, 100
@@ -26,6 +27,8 @@ class Metrics:
         self.batches = Histogram(
             "qtuning_batch_rows", "Rows in each batch.", buckets=(1, 2, 4, 8, 16, 32, 64, 128), registry=own
         )
+        self.feedback = Counter("qtuning_feedback", "Corrections accepted.", ["task"], registry=own)
+        self.unrecorded = Counter("qtuning_unrecorded", "Texts that the recording had to leave out.", registry=own)
         self.answers = AnswerMetrics(follower, own)
         gauges: list[tuple[str, str, Callable[[], float]]] = [
             ("waiting_rows", "Rows of the requests that are being answered.", waiting),
@@ -40,37 +43,41 @@ class Metrics:
 
 
 class AnswerMetrics:
-    """Counts the answers of the served versions alone, so that a shadowed candidate does not look like drift."""
+    """Counts the labels, the `unsure` flags and the confidence of answers, in a bounded number of series."""
 
     def __init__(self, follower: Follower, registry: CollectorRegistry) -> None:
         self.follower = follower
         self.by_label = Counter("qtuning_answers", "Labels given.", ["task", "label"], registry=registry)
         self.unsure = Counter("qtuning_unsure", "Answers that were flagged as unsure.", ["task"], registry=registry)
         self.confidence = Histogram(
-            "qtuning_confidence", "The best label's probability.", ["task"], buckets=CONFIDENCES, registry=registry
+            "qtuning_confidence", "The answer's probability.", ["task"], buckets=CONFIDENCES, registry=registry
         )
+        self.unrouted = Counter("qtuning_unrouted", "Texts for which routing found no task.", registry=registry)
         self._labels: dict[str, set[str]] = {}
         """By each task that has its own series, the labels that have theirs."""
         self._lock = threading.Lock()
         follower.after_switch = self._drop_unserved
 
-    def count(self, answers: Iterable[tuple[Learned, Answer]]) -> None:
+    def count(self, answered: Iterable[Answered]) -> None:
         with self._lock:
             served = self.follower.served.current.tasks
-            for version, answer in answers:
-                if "probabilities" in answer and served.get(version.task) == version:
+            for _, version, _, answer in answered:
+                if version is None:
+                    self.unrouted.inc()
+                elif kind_of_answer(answer).has_labels and served.get(version.task) == version:
                     self._count(version.task, answer)
 
     def _count(self, task: str, answer: Answer) -> None:
         if task not in self._labels and len(self._labels) < MOST_TASKS:
             self._labels[task] = set()
         task = task if task in self._labels else OTHER
-        for label in [answer["label"]] if "label" in answer else answer["labels"]:
+        kind = kind_of_answer(answer)
+        for label in (given := kind.labels_in(kind.prediction(answer))):
             self.by_label.labels(task, label if self._has_series(task, label) else OTHER).inc()
-        if answer.get("labels") == []:
+        if not given:
             self.by_label.labels(task, NO_LABEL).inc()
         self.unsure.labels(task).inc(1 if answer.get("unsure") else 0)
-        self.confidence.labels(task).observe(max(answer["probabilities"].values()))
+        self.confidence.labels(task).observe(max(kind.rivals(answer)))
 
     def _has_series(self, task: str, label: str) -> bool:
         """A label that has none gets one while there is room."""

@@ -57,7 +57,8 @@ def test_the_interfaces_json_keys(tmp_path):
     assert len(answers) == 2 and len(run("predict", "topics", "--input", task).out.splitlines()) == 24
     evaluation = run("evaluate").json
     assert (evaluation["average"], evaluation["backward_transfer"]) == (evaluation["tasks"]["topics"]["score"], 0)
-    assert run("evaluate", "topics", "--input", task).json["tasks"]["topics"]["rows"] == 24
+    fresh = run("evaluate", "topics", "--input", task).json["tasks"]["topics"]
+    assert (fresh["rows"], fresh["left_out"]) == (6, 18)
     assert run("tag", "good").json["revision"] == 3
     assert run("rollback", "0", "--dry-run").json["revision"] is None
     assert run("rollback", "0", "--yes").json["held"] == ["topics"]

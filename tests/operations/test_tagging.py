@@ -14,7 +14,7 @@ def released(stream):
     teach(stream, "a", "b")
     stream.tag("production")
     for name in "ab":
-        stream.add(name, rows(ord(name) + 1000))
+        stream.add(name, rows(ord(name) + 1000), replace=True)
     drain(stream)
     stream.tag("production", task="b", reason="better")
     return stream
@@ -94,7 +94,7 @@ def test_a_tag_on_an_erased_version_answers_from_that_version_without_the_rows(s
     drain(stream)
     stream.tag("production")
     stream.config({"train.steps": 3})
-    stream.add("a", with_secret(2))
+    stream.add("a", with_secret(2), replace=True)
     drain(stream)
     stream.tag("latest")
     kept, root = [text for text in texts(stream, "a", at="production") if "@" not in text], tmp_path / "workspace"
@@ -123,7 +123,8 @@ def test_no_release_goes_to_an_erased_version(stream):
     stream.add("a", with_secret(1))
     drain(stream)
     stream.tag("production")
-    stream.add("a", with_secret(1)["train"][:1] + rows(1)["train"].to_pylist() + rows(2)["train"].to_pylist())
+    more = with_secret(1)["train"][:1] + rows(1)["train"].to_pylist() + rows(2)["train"].to_pylist()
+    stream.add("a", more, replace=True)
     drain(stream)
     stream.tag("production", task="a")
     assert stream.erase(containing=SECRET).relearned_by_tag == {}

@@ -2,15 +2,18 @@ import contextlib
 import shutil
 import threading
 from dataclasses import dataclass
+from datetime import timedelta
 
 import httpx
 import pytest
 
 from qtuning import Stream
+from qtuning.operations.recording.folder import Recording
 from qtuning.serving import follower as follower_module
 from qtuning.serving.access import Access
 from qtuning.serving.app import make_app
 from qtuning.serving.follower import Follower
+from qtuning.serving.recorder import Recorder
 from qtuning.serving.server import listen, make_server, url_of
 from qtuning.serving.service import Service
 from qtuning.workspace.workspace import Workspace
@@ -56,6 +59,11 @@ class Running:
         named = [dict(zip(("task", "text", "text_pair"), item, strict=False)) for item in items]
         return self.http.post("/v1/predict", json={"items": named, **fields})
 
+    def correct(self, *items, **fields):
+        """Each item is a task, a text and a label."""
+        named = [dict(zip(("task", "text", "label"), item, strict=True)) for item in items]
+        return self.http.post("/v1/feedback", json={"items": named}, **fields)
+
     def poll(self):
         self.service.follower.poll()
 
@@ -79,11 +87,15 @@ def serve(stream, tmp_path, monkeypatch):
         store=None,
         any_revision=False,
         port=0,
+        record=None,
+        record_bytes=10**8,
     ):
         monkeypatch.setattr(follower_module, "POLL_SECONDS", poll)
         folder = next(folders)
         Stream.clone(store or stream.status().store, folder)
-        service = Service(Follower(Workspace.open(folder), at, max_prompts, any_revision), max_waiting, max_tokens)
+        follower = Follower(Workspace.open(folder), at, max_prompts, any_revision)
+        recorder = record and Recorder(follower, Recording.create(record), record_bytes, timedelta(days=30))
+        service = Service(follower, max_waiting, max_tokens, recorder)
         server = make_server(make_app(service, access or Access()))
         listener = cleanup.enter_context(listen("127.0.0.1", port))
         thread = threading.Thread(target=server.run, args=([listener],))

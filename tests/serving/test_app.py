@@ -76,7 +76,7 @@ def test_answers_are_the_command_line_s_in_order(serve, stream, tmp_path):
 def test_concurrent_requests_for_different_tasks_share_one_forward_pass(serve, stream, monkeypatch):
     server, model, forwards = serve(), HeldModel(monkeypatch), []
     session = server.service.follower.engine.backbone.session
-    monkeypatch.setattr(session, "pooled", lambda *given, real=session.pooled: forwards.append(1) or real(*given))
+    monkeypatch.setattr(session, "read", lambda *given, real=session.read: forwards.append(1) or real(*given))
     items = [("a", "one"), ("b", "cat"), ("a", "red"), ("b", "five")]
     with ThreadPoolExecutor(4) as pool:
         replies = model.release(model.line_up(pool, server, [[item] for item in items]))

@@ -8,6 +8,7 @@ import boto3
 import pytest
 
 from qtuning.serving import follower as follower_module
+from qtuning.store.backend import open_backend
 from qtuning.store.folder import Folder
 from tests.streams import teach, workspace_of
 
@@ -110,7 +111,7 @@ def test_it_serves_from_s3_and_outlives_the_bucket(serve, stream, bucket):
     for key in keys:
         s3.put_object(Bucket=name, Key=key, Body=store.read(key))
     server = serve(store=bucket)
-    s3.delete_objects(Bucket=name, Delete={"Objects": [{"Key": key} for key in keys]})
+    s3.delete_objects(Bucket=name, Delete={"Objects": [{"Key": key} for key in open_backend(bucket).keys("")]})
     s3.delete_bucket(Bucket=name)
     server.poll()
     assert server.http.get("/healthz").json()["store"] == "unavailable"

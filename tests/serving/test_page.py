@@ -3,12 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
+from qtuning.operations.recording.folder import Recording
+from qtuning.operations.watch.tick import collect_once
 from qtuning.serving.access import Access
 from qtuning.serving.bodies import BODY_BYTES, Answers
 from tests.browser import MARKUP, chromium, visit
 from tests.serving.test_app import HeldModel
 from tests.streams import drain, new_stream, workspace_of
-from tests.tiny import tiny_generation, tiny_tags, tiny_task
+from tests.tiny import tiny_entities, tiny_generation, tiny_tags, tiny_task
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +118,7 @@ def test_the_api_s_page_fetches_nothing(browser, serve):
         word in seen.page.inner_text("body")
         for word in ("POST /v1/predict", "items[].text_pair", "unsure", "429", "403")
     )
-    assert Answers.model_validate_json(seen.page.locator(".reply").inner_text()).results[0].label
+    assert Answers.model_validate_json(seen.page.locator(".reply").first.inner_text()).results[0].label
 
 
 def test_it_asks_for_the_token_and_shows_a_written_answer(browser, serve, tmp_path):
@@ -152,6 +154,71 @@ def test_it_shows_several_labels_and_when_it_is_unsure(browser, serve, stream):
     threshold = server.http.get("/v1/tasks/tags").json()["threshold"]
     assert answer["labels"] == [label for label, share in answer["probabilities"].items() if share >= threshold]
     assert f"its own probability is {threshold:.1%} or more" in page.locator("#about").inner_text()
+
+
+def corrections(folder, task):
+    rows = Recording(folder).feedback[task].rows()
+    return [{key: value for key, value in row.items() if key not in ("time", "revision")} for row in rows]
+
+
+def send_correction(page):
+    page.get_by_role("button", name="Send the correction").click()
+    sees(page, "#sent", "Saved")
+
+
+def test_a_person_corrects_answers_and_is_told_if_that_fails(browser, serve, stream, tmp_path):
+    stream.add("tags", tiny_tags())
+    drain(stream)
+    server = serve(record=(folder := tmp_path / "recorded"))
+    page = open_page(browser, server)
+    ask(page, "b", "my red")
+    page.get_by_text("Correct this answer").click()
+    page.get_by_label("The right label").select_option(MARKUP)
+    send_correction(page)
+    ask(page, "tags", "my cat")
+    for label in ("animal", "colour", "number"):
+        page.get_by_role("checkbox", name=label).set_checked(label != "animal")
+    send_correction(page)
+    assert corrections(folder, "b") == [{"text": "my red", "label": MARKUP}] and page.title() == "qtuning"
+    assert corrections(folder, "tags") == [{"text": "my cat", "labels": ["colour", "number"]}]
+    port = server.stop()
+    page.get_by_role("button", name="Send the correction").click()
+    sees(page, "#problem", "Your correction was not saved")
+    serve(port=port)
+    page.reload()
+    assert ask(page, "a", "my cat") and not page.locator("#fix").is_visible()
+
+
+def test_entities_are_marked_and_corrected_by_code_points_and_then_learned(browser, serve, stream, tmp_path):
+    stream.add("spans", tiny_entities(64), settings={"gate.max_drop": 1})
+    drain(stream)
+    server, text = serve(record=(folder := tmp_path / "recorded")), f"\U0001f600\U0001f600 my cat is red\n{MARKUP} it"
+    page, found = open_page(browser, server), stream.predict("spans", [text])[0]["entities"]
+    shown = ask(page, "spans", text)
+    assert page.locator("#spans mark span").all_text_contents() == [one["text"] for one in found]
+    assert len(shown) == len(found) > 1 and found[-1]["start"] > 2
+    assert page.title() == "qtuning" and page.locator("img").count() == 0
+    page.get_by_text("Correct this answer").click()
+    while (buttons := page.get_by_role("button", name="Remove")).count() > 1:
+        buttons.last.click()
+    page.get_by_role("button", name="Mark the selection").click()
+    sees(page, "#problem", "Select the entity's words")
+    page.locator("#text").evaluate("field => field.setSelectionRange(field.value.length - 3, field.value.length)")
+    page.locator("#fields select").select_option("number")
+    page.get_by_role("button", name="Mark the selection").click()
+    send_correction(page)
+    first = {key: found[0][key] for key in ("start", "end", "label")}
+    corrected = {"text": text, "entities": [first, {"start": len(text) - 2, "end": len(text), "label": "number"}]}
+    assert corrections(folder, "spans") == [corrected]
+    for change, words in (({"end": 999}, "999"), ({"label": "city"}, "no label 'city'")):
+        item = {"task": "spans", "text": text, "entities": [first | change]}
+        reply = server.http.post("/v1/feedback", json={"items": [item]})
+        assert (reply.status_code, words in reply.text) == (422, True), reply.text
+    collect_once(workspace_of(stream), str(folder), None, None, 0)
+    drain(stream)
+    assert corrected | {"split": "train"} in stream.rows("spans")
+    assert stream.evaluate("spans", folder).tasks["spans"].drift.label_shares[first["label"]] == 1
+    assert stream.diff(5, input=folder, output=tmp_path / "out.csv").disagreements["spans"].rows == 1
 
 
 def test_each_change_to_the_chosen_task_is_told(browser, serve, stream):

@@ -1,28 +1,31 @@
 """Runs stored snapshots on stored or fresh rows. Nothing is published."""
 
-from dataclasses import asdict, replace
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from qtuning.errors import InputError
+from qtuning.inference.embedding import embedder_of
 from qtuning.inference.responder import Responder
 from qtuning.metrics.scores import mean_score
+from qtuning.operations.audit.drift import drift_of
+from qtuning.operations.audit.fresh_rows import has_truths, labelled_rows, rereadable, text_batches, texts_of
 from qtuning.operations.audit.transfer import score_alone
 from qtuning.operations.breakdown import breakdown, unpredicted_warning, with_matrix
 from qtuning.operations.ingest.job import Progress
+from qtuning.operations.recording.folder import Recording, traffic_or
 from qtuning.operations.scores import average, backward_transfer, forward_transfer
 from qtuning.operations.scoring import score_unseen
 from qtuning.operations.versions import rows_of
 from qtuning.results import Evaluation, TaskEvaluation
 from qtuning.store.revision import Revision
+from qtuning.store.schema import Step
 from qtuning.tasks.data import TaskData
-from qtuning.tasks.kinds import KINDS, kind_of, prediction
-from qtuning.tasks.options import Inherited, ReadOptions
-from qtuning.tasks.reader import read_labelled
+from qtuning.tasks.kinds import KINDS, prediction
+from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.report import few_rows_warning
-from qtuning.tasks.spelling import labels_in_use, respelled
 from qtuning.tasks.twins import without_twins
 from qtuning.workspace.workspace import Workspace
 
@@ -40,10 +43,16 @@ def evaluate(
         raise InputError("Fresh rows are scored against one task. Name it.")
     if fresh and transfer:
         raise InputError("--transfer compares on a task's stored test rows. Leave out --input.")
+    if fresh and name:
+        own = rows_of(revision, name)
+        with rereadable(traffic_or(rows, name)) as source:
+            if Recording.at(rows) or not (KINDS[own.kind].is_plain or has_truths(own, source, options)):
+                return _drift(workspace, revision, name, own, text_batches(own, source, options))
+            rows = labelled_rows(own, source, options)
     scored, alone, rounded, unscored = [], {}, {}, []
     for task in revision.live if name is None else [revision.task(name)]:
         own = rows_of(revision, task.task)
-        table = _fresh_rows(own, rows, options) if fresh else own.test
+        table = rows if fresh else own.test
         if not fresh and not len(own.scored):
             unscored.append(f"{task.task} has no score: it trained on all of its test rows. Append a test file.")
             continue
@@ -85,14 +94,23 @@ def evaluate(
 
 
 def _score(responder: Responder, table: pa.Table, metric: str) -> float:
-    texts = (table[name].to_pylist() for name in ("text", "text_pair") if name in table.column_names)
-    return mean_score(table[responder.kind.truth].to_pylist(), [*map(prediction, responder.answer(*texts))], metric)
+    answers = responder.answer(*texts_of(table))
+    return mean_score(table[responder.kind.truth].to_pylist(), [*map(prediction, answers)], metric)
 
 
-def _fresh_rows(own: TaskData, source: Any, options: ReadOptions) -> pa.Table:
-    """Reads them as the task's own rows were read, and with its spelling of the labels."""
-    separator = own.label_separator if options.label_separator is None else options.label_separator
-    given = asdict(replace(options, label_separator=separator))
-    table = read_labelled(source, Inherited(**given, **KINDS[own.kind].reading, task_encoding=own.encoding))
-    fresh = TaskData(kind_of(table.column_names).name, table.slice(0, 0), table.slice(0, 0), table)
-    return respelled(fresh, labels_in_use(own)).test
+def _drift(workspace: Workspace, revision: Revision, name: str, own: TaskData, texts: Iterable[pa.Table]) -> Evaluation:
+    task, embed = revision.task(name), embedder_of(workspace.answering(revision), revision.state.settings)
+    drift = drift_of(workspace.responder(revision, task.snapshot), embed, own, texts)
+    found = TaskEvaluation(
+        score=None,
+        metric=revision.objects.load(task.step, Step).scores.metric,
+        rows=drift.rows,
+        metrics={},
+        unsure_share=drift.unsure_share,
+        by_label={},
+        confusions=[],
+        learned_score=task.score,
+        drift=drift,
+    )
+    unknown = dict.fromkeys(("average", "backward_transfer", "forward_transfer"))
+    return Evaluation.model_validate({"revision": revision.number, "tasks": {name: found}, **unknown})

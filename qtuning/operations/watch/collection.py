@@ -1,6 +1,7 @@
 """Adds what is new in a watched source. What cannot be read arrives with its reason, and is held in its turn."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +11,9 @@ from time import sleep
 from qtuning.errors import DataError, InputError, ModelError, TrainingError
 from qtuning.operations.inbox import submit
 from qtuning.operations.ingest.attempts import Marks, attempt
-from qtuning.operations.watch.drops import Drop, as_text, find_drops
+from qtuning.operations.recording.folder import FEEDBACK, Recording, remember
+from qtuning.operations.recording.journal import Journal
+from qtuning.operations.watch.drops import Drop, as_text, find_drops, instructions_in
 from qtuning.operations.watch.instructions import Instructions, read_instructions
 from qtuning.operations.watch.seen import SeenRecords, Sighting, file_key
 from qtuning.operations.watch.source import ChangedError, File, Source, SourceError
@@ -51,7 +54,8 @@ class Collection:
         if revision and revision == self.records.last.revision:
             return self.collected
         last_arrival = self.workspace.store.inbox.last(self.workspace.head().state.cursor)
-        new = [drop for drop in find_drops(self.source.files()) if self._is_new(drop.task, drop)]
+        files = self.source.files()
+        new = [drop for drop in find_drops(files) if self._is_new(drop.task, drop)]
         for drop in self._settled(new) if new and not revision else new:
             try:
                 self._take_all(drop)
@@ -59,8 +63,51 @@ class Collection:
                 self.collected.unsettled.append(drop.task)
             except SourceError as error:
                 self.collected.problems.append(str(error))
+        self._take_recorded(files)
         self.records.save(None if self.collected.problems else revision, self.seen, last_arrival)
         return self.collected
+
+    def _take_recorded(self, files: Sequence[File]) -> None:
+        """Servers append whole lines to their files, so those need no time to settle."""
+        if recording := Recording.at(self.source.location):
+            remember(self.workspace, recording)
+        instructions = instructions_in(files)
+        for file in sorted(files, key=lambda file: file.path):
+            if match := re.fullmatch(rf"{FEEDBACK}/([A-Za-z0-9][\w.-]*)\.jsonl", file.path):
+                drop = Drop(match[1], (file,), instructions.get(match[1]))
+                try:
+                    if self._is_new(file_key(file.path), drop):
+                        self._take_feedback(drop)
+                except ChangedError:
+                    self.collected.unsettled.append(drop.task)
+                except (SourceError, InputError) as error:
+                    self.collected.problems.append(f"The feedback on {drop.task} waits. {error}")
+
+    def _take_feedback(self, drop: Drop) -> None:
+        from qtuning.operations.watch.feedback import Corrections
+
+        (file,) = drop.files
+        corrections = Corrections(self.workspace, drop.task, f"{self.source.location}/{file.path}")
+        if (base := corrections.base()) is None:
+            return
+        with scratch_folder() as scratch:
+            told = self._instructions(drop, scratch)
+            with suppress(ChangedError):  # A file that has grown meanwhile is whole as far as it was copied.
+                self._copy([file], scratch)
+            rows = [*Journal(scratch / file.path).rows()]
+        if corrections.append(base, rows, told.changes):
+            self.collected.added.append(drop.task)
+        self.collected.warnings += [f"{drop.task}: {warning}" for warning in corrections.warnings]
+        self.seen[file_key(file.path)] = Sighting(fingerprint=drop.fingerprint, content=drop.fingerprint)
+
+    def _instructions(self, drop: Drop, scratch: Path) -> Instructions:
+        if drop.instructions is None:
+            return Instructions()
+        self._copy([drop.instructions], scratch)
+        try:
+            return read_instructions(scratch / drop.instructions.path)
+        except DataError as error:
+            raise DataError(str(error).replace(str(scratch), self.source.location)) from error
 
     def _is_new(self, key: str, drop: Drop) -> bool:
         return key not in self.seen or self.seen[key].fingerprint != drop.fingerprint
@@ -86,9 +133,7 @@ class Collection:
     def _appends(self, drop: Drop) -> bool:
         """Instructions that cannot be read hold the task when it is taken."""
         with scratch_folder() as scratch, suppress(DataError):
-            if drop.instructions:
-                self._copy([drop.instructions], scratch)
-                return read_instructions(scratch / drop.instructions.path).append
+            return self._instructions(drop, scratch).append
         return False
 
     def _take(self, key: str, drop: Drop) -> None:

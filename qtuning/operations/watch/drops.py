@@ -12,6 +12,7 @@ from qtuning.store.encoding import canonical, sha256
 from qtuning.tasks.splits import split_called
 
 _UNFINISHED = re.compile(r".*\.(part|partial|filepart|crdownload|download|tmp|temp|_copying_)", re.I | re.S)
+_PACKED = re.compile(r"\.gz$|(?<=\.csv|\.tsv|\.txt)\.zip$|(?<=\.json)\.zip$|(?<=\.jsonl)\.zip$", re.I)
 _NOT_A_TASK = re.compile(
     r"[._~#].*|.*(~|\.(md|dvc|lock|swp|bak))|(readme|licen[cs]e)(\..*)?|dvc\.yaml|thumbs\.db|desktop\.ini", re.I | re.S
 )
@@ -51,27 +52,27 @@ class Drop:
         return sha256(canonical([(file.path, file.size, file.stamp) for file in self.all_files]))
 
 
+def instructions_in(files: Iterable[File]) -> dict[str, File]:
+    """The NAME.toml files at the top of a source, by task."""
+    on_top = (file for file in files if "/" not in file.path and not _NOT_A_TASK.fullmatch(file.path))
+    return {as_text(file.path[: -len(".toml")]): file for file in on_top if file.path.lower().endswith(".toml")}
+
+
 def find_drops(files: Iterable[File]) -> list[Drop]:
     """In the order in which they came. A folder is left out whole while one of its files is still being downloaded."""
     grouped: defaultdict[str, list[File]] = defaultdict(list)
-    unfinished, instructions = set(), {}
-    for file in sorted(files, key=lambda file: file.path):
+    ordered = sorted(files, key=lambda file: file.path)
+    unfinished, instructions = set(), instructions_in(ordered)
+    for file in ordered:
         parts = file.path.split("/")
         if "" in parts or len(parts) > 4 or any(map(_NOT_A_TASK.fullmatch, parts)):
             continue
         if any(map(_UNFINISHED.fullmatch, parts)):
             unfinished.add(parts[0])
-        elif not parts[1:] and parts[0].lower().endswith(".toml"):
-            instructions[as_text(parts[0][: -len(".toml")])] = file
-        else:
-            stem = (
-                parts[0]
-                if parts[1:]
-                else PurePosixPath(
-                    re.sub(r"(?i)\.gz$|(?<=\.csv|\.tsv|\.txt)\.zip$|(?<=\.json)\.zip$|(?<=\.jsonl)\.zip$", "", parts[0])
-                ).stem
-            )
-            grouped[as_text(stem)].append(file)
+        elif parts[1:]:
+            grouped[as_text(parts[0])].append(file)
+        elif not parts[0].lower().endswith(".toml"):
+            grouped[as_text(PurePosixPath(_PACKED.sub("", parts[0])).stem)].append(file)
     drops = [Drop(task, tuple(files), instructions.get(task)) for task, files in grouped.items()]
     finished = (drop for drop in drops if unfinished.isdisjoint(drop.entries))
     return sorted(finished, key=lambda drop: (max(file.modified for file in drop.files), drop.task))

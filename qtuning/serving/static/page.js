@@ -14,6 +14,7 @@ const REFUSALS = {
 const part = (id) => document.getElementById(id);
 let tasks = new Map();
 let releases = {};
+let takesFeedback = false;
 let chosen = history.state?.chosen ?? null; // It stays as it is when its task goes, until the person picks another.
 let gone = ""; // Why the chosen task does not answer.
 let token = "";
@@ -41,6 +42,7 @@ async function ask(path, body, bearer = token) {
     throw new NeedsToken(REFUSED);
   }
   if (response.ok && reply) return reply;
+  if (response.status === 503 && path === "v1/feedback") throw new Error("The server cannot store it now. Send it again in a moment.");
   const message = REFUSALS[response.status] ?? reply?.detail ?? `The server answered ${response.status}.`;
   throw response.status === 404 ? new NotFound(message) : new Error(message);
 }
@@ -70,6 +72,17 @@ function element(name, ...children) {
 
 // A line may break after the marks that join a name's words.
 const breakable = (name) => name.split(/(?<=[_./])/).flatMap((word) => [word, element("wbr")]);
+// The offsets count code points, as Python's do, and not the UTF-16 units of a JavaScript string.
+function marked(text, entities) {
+  const characters = [...text];
+  const between = (start, end) => characters.slice(start, end).join("");
+  const pieces = entities.flatMap(({ start, end, label }, place) => [
+    between(entities[place - 1]?.end ?? 0, start),
+    element("mark", element("span", between(start, end)), element("small", ...breakable(label))),
+  ]);
+  return [...pieces, between(entities.at(-1)?.end ?? 0)];
+}
+
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
 function showProblem(error) {
@@ -78,7 +91,8 @@ function showProblem(error) {
 }
 
 function clear() {
-  for (const id of ["unsure", "cut", "verdict", "probabilities", "output"]) part(id).replaceChildren();
+  for (const id of ["unsure", "cut", "verdict", "spans", "probabilities", "output"]) part(id).replaceChildren();
+  part("fix").hidden = true;
   showProblem(null);
   turn += 1;
   busy = false;
@@ -87,7 +101,8 @@ function clear() {
 
 function about(task) {
   const released = Object.hasOwn(releases, task.name) ? `, and released alone at revision ${releases[task.name]}` : "";
-  const facts = `Learned at revision ${task.revision}${released}. Its ${task.metric} on test examples is ${task.score.toFixed(3)}.`;
+  const score = task.score === null ? "It has no labelled test examples, and so no score." : `Its ${task.metric} on test examples is ${task.score.toFixed(3)}.`;
+  const facts = `Learned at revision ${task.revision}${released}. ${score}`;
   if (task.threshold === null) return facts;
   return `${facts} A text can get several labels or none: each label applies if its own probability is ${percent(task.threshold)} or more.`;
 }
@@ -119,6 +134,7 @@ async function listTasks() {
   const before = tasks.get(chosen);
   part("revision").textContent = `Revision ${reply.revision} ·`;
   releases = reply.releases;
+  takesFeedback = reply.feedback;
   if (!part("task").length || JSON.stringify(listed) !== JSON.stringify([...tasks.values()])) {
     tasks = new Map(listed.map((task) => [task.name, task]));
     chosen ??= listed[0]?.name ?? null;
@@ -156,10 +172,19 @@ async function predict() {
     if (error instanceof NotFound) await listTasks().catch(() => {});
     throw error;
   });
-  if (mine === turn) showAnswer(result, cut);
+  if (mine !== turn) return;
+  showAnswer(item, result, cut);
+  offerCorrection(task, item, result);
 }
 
-function showAnswer(result, cut) {
+function showProbability(name, value, isChosen) {
+  const bar = Object.assign(element("progress"), { value });
+  const row = element("tr", element("th", ...breakable(name)), element("td", bar), element("td", percent(value)));
+  row.classList.toggle("chosen", isChosen);
+  part("probabilities").append(row);
+}
+
+function showAnswer(item, result, cut) {
   part("answer").classList.toggle("unsure", Boolean(result.unsure));
   if (result.unsure) {
     part("unsure").textContent =
@@ -168,10 +193,12 @@ function showAnswer(result, cut) {
   if (cut) part("cut").textContent = "The text was cut at the task's length limit, and the rest was not read.";
   part("output").textContent = result.output === "" ? "(an empty output)" : result.output;
   for (const [label, value] of Object.entries(result.probabilities ?? {}).sort((a, b) => b[1] - a[1])) {
-    const bar = Object.assign(element("progress"), { value });
-    const row = element("tr", element("th", ...breakable(label)), element("td", bar), element("td", percent(value)));
-    row.classList.toggle("chosen", (result.labels ?? [result.label]).includes(label));
-    part("probabilities").append(row);
+    showProbability(label, value, (result.labels ?? [result.label]).includes(label));
+  }
+  if (result.entities) {
+    part("spans").replaceChildren(...marked(item.text, result.entities));
+    for (const { label, text, probability } of result.entities) showProbability(`${label}: ${text}`, probability, false);
+    if (!result.entities.length) part("verdict").textContent = "No entity was found.";
   }
   if (result.labels) part("verdict").textContent = result.labels.join(", ") || "No label applies.";
 }

@@ -9,6 +9,7 @@ from qtuning import Stream
 from qtuning.errors import DamagedStoreError, NewerFormatError
 from qtuning.operations.audit import replay as replay_module
 from qtuning.store.encoding import FORMAT
+from qtuning.store.layout import DVC_REMOTE
 from qtuning.store.schema import Sealed
 from qtuning.store.series import seal
 from tests.streams import answers, rows, workspace_of
@@ -49,6 +50,7 @@ def test_a_flipped_bit_or_a_loss_in_any_file_is_found_and_repaired(abc, root, tm
     workspace_of(abc).store.backend.create("drafts/00000001-00000002.json", seal(Sealed()))
     copy = shutil.copytree(root, tmp_path / "copy")
     keys = sorted(path.relative_to(root).as_posix() for path in root.rglob("*") if path.is_file())
+    keys = [key for key in keys if not key.startswith(DVC_REMOTE)]  # Those are hard links to the others.
     assert len(keys) > 50
     for seed, key in enumerate(keys):
         flip(root / key, seed)
@@ -126,6 +128,6 @@ def test_replay_makes_the_same_prompt_and_notices_another(abc, monkeypatch):
     assert [(replay.task, replay.identical) for replay in abc.verify(replay=3).replays] == [("c", True)]
     train = replay_module.train
     monkeypatch.setattr(
-        replay_module, "train", lambda *given, edit: train(*given[:-1], given[-1].model_copy(update={"seed": 9}))
+        replay_module, "train", lambda *given: train(*given[:-1], given[-1].model_copy(update={"seed": 9}))
     )
     assert not abc.verify(replay=3).ok

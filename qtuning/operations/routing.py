@@ -1,0 +1,134 @@
+"""Routes texts among a stream's tasks.
+
+Nothing is stored for it in the store. The embeddings are computed from a version's training rows when they are first
+needed, and kept in the workspace's cache, which every erasure empties.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from qtuning.atomic import write_whole
+from qtuning.errors import NotFoundError
+from qtuning.inference.embedding import embedder_of, joined
+from qtuning.inference.engine import Engine
+from qtuning.inference.router import Examples, Router
+from qtuning.prompts.header import Header
+from qtuning.settings import Settings
+from qtuning.store.schema import Learned, Step
+from qtuning.tasks.kinds import KINDS
+from qtuning.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from qtuning.tasks.data import TaskData
+
+MOST_OF_A_LABEL, MOST_OF_A_TASK = 32, 1024
+"""How many training texts are embedded. A task with more labels than that keeps one text of each."""
+KEPT_ROUTERS = 4
+CACHE_FORMAT = 1
+
+Versions = tuple[Learned, ...]
+Texts = tuple[str, str | None]
+"""A text, and the second text if it is a pair."""
+
+
+class Index(NamedTuple):
+    """What routing knows of one version."""
+
+    paired: bool
+    examples: Examples
+
+
+class Routing:
+    """Threads may share it."""
+
+    def __init__(self, workspace: Workspace, engine: Engine[Any], settings: Settings) -> None:
+        self.objects, self.cache = workspace.store.objects, workspace.private / "cache"
+        self.engine, self.embed = engine, embedder_of(engine, settings)
+        self._routers: LRUCache[Versions, dict[bool, Router]] = LRUCache(KEPT_ROUTERS)
+        self._erased = self.objects.erased
+        self._lock, self._building = threading.Lock(), threading.Lock()
+
+    def route(self, versions: Iterable[Learned], texts: Sequence[Texts]) -> list[str | None]:
+        """The task of each text or pair, among the versions with labels. It is None where none fits."""
+        routers, found = self.routers(versions), dict[int, str | None]()
+        for paired in sorted({pair is not None for _, pair in texts}):
+            if paired not in routers:
+                shape = "pairs of texts" if paired else "single texts"
+                raise NotFoundError(f"No task with labels takes {shape}, so there is none to route to. Name a task.")
+            own = {n: joined(*row) for n, row in enumerate(texts) if (row[1] is not None) == paired}
+            if own := {place: text for place, text in own.items() if text.strip()}:
+                found.update(zip(own, routers[paired].route(self.embed([*own.values()])), strict=True))
+        return [found.get(place) for place in range(len(texts))]
+
+    def routers(self, versions: Iterable[Learned]) -> dict[bool, Router]:
+        """The router for single texts under False, and that for pairs under True. It may wait for the store."""
+        if (found := self._kept(key := tuple(versions))) is not None:
+            return found
+        with self._building:
+            if (found := self._kept(key)) is None:
+                erased, tasks = self.objects.erased, dict[bool, dict[str, Examples]]()
+                for version in key:
+                    if index := self._index(version):
+                        tasks.setdefault(index.paired, {})[version.task] = index.examples
+                found = {paired: Router(own) for paired, own in tasks.items()}
+                with self._lock:
+                    if erased is self.objects.erased:
+                        self._routers[key] = found
+        return found
+
+    def drop_erased(self) -> None:
+        """Empties the memory if there has been an erasure since it was filled."""
+        with self._lock:
+            if self._erased is not self.objects.erased:
+                self._erased = self.objects.erased
+                self._routers.clear()
+
+    def _kept(self, key: Versions) -> dict[bool, Router] | None:
+        self.drop_erased()
+        with self._lock:
+            return self._routers.get(key)
+
+    def _index(self, version: Learned) -> Index | None:
+        header = Header.read(self.objects.get(version.snapshot))
+        if not KINDS[header.kind].has_labels:
+            return None
+        path = self.cache / f"routing{CACHE_FORMAT}-{self.embed.name}-{version.step.sha256}"
+        with suppress(OSError, SafetensorError):
+            return Index(header.paired, Examples(**load(path.read_bytes())))
+        from qtuning.operations.versions import load_rows
+
+        erased = self.objects.erased
+        texts, groups = _sample(load_rows(self.objects, self.objects.load(version.step, Step).data))
+        examples = Examples(self.embed(texts), np.unique(groups, return_inverse=True)[1])
+        with suppress(OSError):  # The cache only saves time.
+            write_whole(path, save(vars(examples)))
+            if erased is not self.objects.erased:  # An erasure emptied the cache while this was computed.
+                path.unlink()
+        return Index(header.paired, examples)
+
+
+def _sample(rows: TaskData) -> tuple[list[str], list[str]]:
+    """Distinct training texts, as evenly over the labels as can be, and the rarest label of each."""
+    from qtuning.tasks.labels import label_counts, truths_of
+    from qtuning.tasks.twins import twin_keys
+
+    kind, counts, truths = KINDS[rows.kind], label_counts(rows.train), truths_of(rows.train)
+    taken, ranked = Counter[str](), []
+    for row in np.unique(twin_keys(rows.train), return_index=True)[1].tolist():
+        label = min(kind.labels_in(truths[row]), key=counts.__getitem__, default="")
+        if taken[label] < MOST_OF_A_LABEL:
+            ranked.append((taken[label], label, row))
+            taken[label] += 1
+    chosen = sorted(ranked)[: max(MOST_OF_A_TASK, len(taken))]
+    found = rows.train.take([row for _, _, row in chosen]).to_pylist()
+    return [joined(row["text"], row.get("text_pair")) for row in found], [label for _, label, _ in chosen]
