@@ -1,12 +1,16 @@
-"""Labels that differ only by case or spacing are one label."""
+"""Labels that differ only by case, spacing or the width of their letters are one label."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.labels import label_counts, with_labels_renamed
+
+_OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
+"""Full-width Latin letters and half-width katakana, as East Asian keyboards type them."""
 
 
 def labels_in_use(rows: TaskData) -> Counter[str]:
@@ -44,5 +48,6 @@ def spelled_twice(labels: Collection[str]) -> list[str]:
 
 def _folded(label: str) -> str:
     """A space between digits stays, since `1 12` and `11 2` are different codes. pandas writes `1` as `1.0`."""
+    label = _OTHER_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0]), label)
     label = re.sub(r"^(-?\d+)\.0$", r"\1", label)
     return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(label.casefold().split()))

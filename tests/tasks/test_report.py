@@ -33,6 +33,7 @@ def test_a_clean_task_has_counts_and_no_warnings():
     ("extra", "warning"),
     [
         ({"train": [("new", "A x")]}, "differ only by case, spacing or a final .0 were read as one: 'A x' as 'a x'"),
+        ({"train": [("new", "\uff41 \uff58")]}, "read as one: '\uff41 \uff58' as 'a x'"),
         ({"train": [("new", "a x.")]}, "count as different: 'a x' and 'a x.'"),
         ({"train": [("new", "a x ")]}, "read as one: 'a x ' as 'a x'"),
         ({"train": [("TRAIN 0", "b x")]}, "under two labels (1 in all): 'train 0' is both 'a x' and 'b x'"),
