@@ -43,7 +43,7 @@ def server_app(scratch: bool) -> Any:
     """Prefect's ASGI app. A scratch server runs no background services, which take a fifth of a core."""
     from prefect.server.api.server import create_app
 
-    return create_app(ephemeral=scratch, webserver_only=scratch, final=True)
+    return create_app(ephemeral=scratch, webserver_only=scratch)
 
 
 async def migrate_database() -> None:

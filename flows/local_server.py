@@ -122,7 +122,8 @@ async def _serve(descriptor: int, scratch: bool) -> None:
 
     if not Path("prefect.db").exists():
         await _make_database(Path("prefect.db"))
-    config = uvicorn.Config(server_app(scratch), log_level="error")
+    # The lifespan only starts background workers, which a scratch server has no work for.
+    config = uvicorn.Config(server_app(scratch), log_level="error", lifespan="off" if scratch else "on")
     await uvicorn.Server(config).serve([socket.socket(fileno=descriptor)])
 
 
