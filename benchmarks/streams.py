@@ -43,7 +43,7 @@ def read_stream(data: Path, stream: str, rows_per_class: int, order: int, split:
 
 
 def read_task(folder: Path, rows_per_class: int, seed: int, split: str) -> Dataset:
-    """A task with no validation file is validated on training rows that were not drawn."""
+    """Validation takes the task's validation file, if it has one, and the training rows that were not drawn."""
     rows = read_rows(folder / "train.jsonl")
     random.Random(f"{folder.name}/{seed}").shuffle(rows)
     counts: Counter[str] = Counter()
@@ -52,7 +52,7 @@ def read_task(folder: Path, rows_per_class: int, seed: int, split: str) -> Datas
         counts[row["label"]] += 1
         (drawn if counts[row["label"]] <= rows_per_class else spare).append(row)
     path = folder / f"{split}.jsonl"
-    held_out = read_rows(path) if split == "test" or path.exists() else spare
+    held_out = read_rows(path) if split == "test" else [*(read_rows(path) if path.exists() else ()), *spare]
     held_out = random.Random(0).sample(held_out, min(len(held_out), HELD_OUT_ROWS))
     return Dataset(folder.name, pa.Table.from_pylist(drawn), pa.Table.from_pylist(held_out))
 
