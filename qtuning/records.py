@@ -30,15 +30,20 @@ FamilyName = Literal["encoder", "encoder-decoder", "decoder"]
 
 
 class Answer(TypedDict, total=False):
-    """A plain dict: `label`, `probabilities` and `unsure`; the same with `labels`; `entities`; or `output`."""
+    """A plain dict: `label`, `probabilities` and `unsure`; the same with `labels`; `entities`; or `output`.
+
+    Each also has `cut`.
+    """
 
     label: str
     labels: list[str]
     probabilities: dict[str, float]
     unsure: bool | None
-    """Whether the text is unlike the task's rows. None from a snapshot that cannot tell."""
+    """Whether the text is unlike the task's rows, or the answer misses `unsure.precision`. None if it cannot tell."""
     entities: list[FoundEntity]
     output: str
+    cut: bool
+    """Whether the text is over the task's length limit, beyond which nothing is read."""
 
 
 class Record(BaseModel):
@@ -55,6 +60,16 @@ class ModelPin(Record):
     commit: str
     family: FamilyName
     local: bool = False
+
+
+class Coverage(Record):
+    """The share of the texts that can be answered at a precision, the most confident first."""
+
+    precision: float
+    share: float
+    low: float
+    high: float
+    """The shares at which the precision's lower and upper 95% bounds reach it."""
 
 
 class Scores(Record):
@@ -80,6 +95,7 @@ class Scores(Record):
     """The score on the rows that were not flagged as unsure."""
     calibration_error: float | None = None
     """How far the best label's probability is from how often it is right, on average over ten bins."""
+    coverage: tuple[Coverage, ...] = ()
 
 
 class Relabel(Record):

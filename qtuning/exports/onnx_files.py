@@ -1,18 +1,22 @@
 """A task as files that need only ONNX Runtime and `tokenizers`: the model, prompt and head in one graph."""
 
+import inspect
 import json
 from typing import NamedTuple
 
 import torch
 from tokenizers import Tokenizer
 
+from qtuning.heads.off_topic import OffTopic
 from qtuning.inference.onnx.attention import Attention, LayerPrompt
 from qtuning.inference.onnx.graph import BOOL, FLOAT, INT, Graph, Shape, Value
 from qtuning.inference.onnx.layers import Layers
+from qtuning.inference.onnx.session import SHUT
 from qtuning.inference.onnx.support import OnnxError
 from qtuning.models.attention.packed import CachedPrompt
 from qtuning.models.encoder import Encoder
 from qtuning.models.families import DIFFERENCE_WEIGHT
+from qtuning.models.tokens.pieces import LIMIT_PER_TOKEN, split_text
 from qtuning.models.tokens.tokenizer import second_start
 from qtuning.prompts.snapshot import Snapshot
 from qtuning.readouts.encoder.readout import EncoderReadout
@@ -26,6 +30,7 @@ MOST_BYTES = 2**31 - 2**20
 _ONNX_LINES = """\
 import json
 import os
+import re
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -38,14 +43,27 @@ tokenizer = Tokenizer.from_file("tokenizer.json")
 with open("labels.json", encoding="utf-8") as file:
     labels = json.load(file)
 
-texts = {texts}
-encoded = tokenizer.encode_batch(texts)
+{split_text}texts = {texts}
+{encode}
 fields = dict(input_ids="ids", attention_mask="attention_mask", token_type_ids="type_ids")
 feed = {{i.name: np.array([getattr(e, fields[i.name]) for e in encoded], np.int64) for i in session.get_inputs()}}
-found = dict(zip([output.name for output in session.get_outputs()], session.run(None, feed)))
+{mark}found = dict(zip([output.name for output in session.get_outputs()], session.run(None, feed)))
 answers = {answers}
-print(answers{unsure})
+print(answers{unsure}, cut)
 """
+_WHOLE = """\
+encoded = tokenizer.encode_batch(texts)
+cut = [bool(one.overflowing) for one in encoded]"""
+_IN_PIECES = """\
+cut = [len(text) > {limit} for text in texts]
+pieces = [split_text(text[:{limit}], {longest}, {size}) for text in texts]
+tokenised, encoded, marks = iter(tokenizer.encode_batch([piece for own in pieces for piece in own])), [], []
+for text, own in zip(texts, pieces):
+    parts = [part for _, piece in zip(own, tokenised) for part in [piece, *piece.overflowing]]
+    encoded += parts
+    marks += [3 if len(text) > {longest} else 1] + [2] * (len(parts) - 1)"""
+CONTINUES, BY_TOPIC = 2, 3
+"""Marks in the first column of `attention_mask`. A further input would break the code that feeds earlier exports."""
 
 
 class EncoderGraph(NamedTuple):
@@ -57,13 +75,22 @@ class EncoderGraph(NamedTuple):
     mask: Value
 
 
+class _Pooled(NamedTuple):
+    """For each text, or for each piece of one."""
+
+    states: Value
+    tokens: Value
+    """Its own, without the special ones."""
+    similarity: Value | None
+
+
 def encoder_graph(encoder: Encoder, prompt: CachedPrompt, head_weight: torch.Tensor) -> EncoderGraph:
     """The model behind its prompt, from the tokenizer's fields to hidden states."""
     if 4 * sum(tensor.numel() for tensor in (*encoder.model.parameters(), head_weight, head_weight)) > MOST_BYTES:
         raise OnnxError(f"{encoder.pin.id} is larger than the 2 GB that one ONNX file holds")
     graph, names = Graph(), ["input_ids", "attention_mask", *["token_type_ids"] * encoder.has_types]
     ids, mask, *types = (graph.input(name, INT, ["batch", "tokens"]) for name in names)
-    attention = Attention(graph, encoder, mask, _layer_prompts(graph, prompt))
+    attention = Attention(graph, encoder, graph.op("Min", mask, 1), _layer_prompts(graph, prompt))
     layers, words = Layers(graph, encoder, attention), graph.op("Gather", encoder.embeddings, attention.pack(ids))
     return EncoderGraph(graph, layers, layers.run(words, attention.pack(types[0]) if types else None), ids, mask)
 
@@ -78,7 +105,15 @@ def onnx_files(readout: EncoderReadout, prompt: CachedPrompt, paired: bool) -> d
         whole, first, second = graph.ops(3, "Split", states, num_outputs=3)
         apart = graph.op("Mul", graph.op("Abs", graph.op("Sub", first, second)), DIFFERENCE_WEIGHT)
         states = graph.op("Concat", whole, apart, axis=2)
-    model = graph.model(_answers(graph, readout, states, mask, paired))
+    frame = readout.tokenizer.tokenizer.num_special_tokens_to_add(paired)
+    tokens = graph.op(
+        "Cast", graph.op("Sub", graph.op("ReduceSum", graph.op("Min", mask, 1), [1], keepdims=0), frame), to=FLOAT
+    )
+    similarity = _similarity(graph, readout.off_topic, _features(graph, readout, states)) if readout.off_topic else None
+    pooled = _Pooled(states, tokens, similarity)
+    if readout.pieces is not None:
+        pooled = _merged(graph, readout, pooled, graph.op("Gather", mask, 0, axis=1))
+    model = graph.model(_answers(graph, readout, pooled))
     return {
         "model.onnx": model.SerializeToString(),
         "tokenizer.json": tokenizer_file(readout.tokenizer.tokenizer, encoder),
@@ -87,16 +122,35 @@ def onnx_files(readout: EncoderReadout, prompt: CachedPrompt, paired: bool) -> d
 
 def onnx_usage(snapshot: Snapshot) -> list[str]:
     """The paragraphs of the model card that say how to run the files."""
-    tells_unsure = "topic_floor" in snapshot.readout_tensors
-    texts = [("a text", "its second text")] if snapshot.paired else ["a text", "another text"]
-    unsure = ", found['unsure']" if tells_unsure else ""
-    code = _ONNX_LINES.format(texts=texts, answers=KINDS[snapshot.kind].onnx_answers, unsure=unsure)
-    return [
-        f"```python\n{code.replace(chr(39), chr(34))}```",
-        "The tokenizer cuts and pads texts, and adds any words that the model reads before them. "
-        "`probabilities` are in the order of `labels.json`."
-        + (" `unsure` marks a text that is unlike the task's rows, or has no tokens." if tells_unsure else ""),
+    values, tells_unsure = snapshot.readout, "topic_floor" in snapshot.readout_tensors
+    reading = {"split_text": "", "encode": _WHOLE, "mark": ""}
+    notes = [
+        "The tokenizer cuts and pads texts, and adds any words that the model reads before them.",
+        "`probabilities` are in the order of `labels.json`.",
     ]
+    if tells_unsure:
+        doubtful = (
+            f", or an answer with a probability under {least:.3f}" if (least := values.get("min_confidence")) else ""
+        )
+        notes.append(f"`unsure` marks a text that is unlike the task's rows or has no tokens{doubtful}.")
+    if "pieces" in values:
+        (longest, size), limit = values["pieces"], values["max_tokens"] * LIMIT_PER_TOKEN
+        reading = {
+            "split_text": f"\n{inspect.getsource(split_text)}\n\n",
+            "encode": _IN_PIECES.format(limit=limit, longest=longest, size=size),
+            "mark": 'feed["attention_mask"][:, 0] = marks\n',
+        }
+        notes.append(
+            "A long text is read in pieces, a row each. In the first column of `attention_mask`, 2 marks a row that "
+            "continues a text, and 3 starts one whose pieces count by their topic. With 1, each row is a whole text."
+        )
+    code = _ONNX_LINES.format(
+        texts=[("a text", "its second text")] if snapshot.paired else ["a text", "another text"],
+        answers=KINDS[snapshot.kind].onnx_answers,
+        unsure=", found['unsure']" if tells_unsure else "",
+        **reading,
+    )
+    return [f"```python\n{code.replace(chr(39), chr(34))}```", " ".join(notes)]
 
 
 def _layer_prompts(graph: Graph, prompt: CachedPrompt) -> dict[int, LayerPrompt]:
@@ -119,25 +173,60 @@ def _spans(graph: Graph, attention: Attention, ids: Value, pairs: Tokenizer | No
     return op("Cast", own, to=FLOAT)
 
 
-def _answers(
-    graph: Graph, readout: EncoderReadout, states: Value, mask: Value, paired: bool
-) -> dict[str, tuple[Value, int, Shape]]:
+def _features(graph: Graph, readout: EncoderReadout, states: Value) -> Value:
+    read = graph.op("Slice", states, [-len(readout.layer_weights)], [2**31], [1])
+    return graph.op("Flatten", graph.op("Mul", read, readout.layer_weights))
+
+
+def _similarity(graph: Graph, off_topic: OffTopic, features: Value) -> Value:
     op = graph.op
-    shape: Shape = ["batch", len(readout.labels)]
-    read = op("Slice", states, [-len(readout.layer_weights)], [2**31], [1])
-    features = op("Flatten", op("Mul", read, readout.layer_weights))
+    points = op("Mul", features, off_topic.scales)
+    if (axis := off_topic.length_axis) is not None:
+        points = op("Sub", points, op("Mul", op("MatMul", points, axis[:, None]), axis))
+    directions = op("LpNormalization", op("Sub", points, off_topic.origin), axis=1)
+    return op("ReduceMax", op("MatMul", directions, off_topic.centroids.T), [1], keepdims=0)
+
+
+def _merged(graph: Graph, readout: EncoderReadout, pieces: _Pooled, marks: Value) -> _Pooled:
+    """Each text's weighted mean of its pieces, as in `EncoderReadout.judge`."""
+    op, off_topic = graph.op, readout.off_topic
+    assert off_topic
+    starts = op("Not", op("Equal", marks, CONTINUES))
+    owners = op("CumSum", op("Cast", starts, to=INT), 0)
+    own = op("Equal", owners, op("Unsqueeze", op("Compress", owners, starts), [1]))
+    by_topic = op("Equal", op("Compress", marks, starts), BY_TOPIC)
+    relevance = op("Div", op("Min", pieces.similarity, off_topic.typical), off_topic.temperature)
+    relevance = op("Where", op("Unsqueeze", by_topic, [1]), relevance, 0.0)
+    scores = op("Add", relevance, op("Log", op("Max", pieces.tokens, 1.0)))
+    weights = op("Softmax", op("Where", own, scores, SHUT), axis=1)
+    total = op("Reshape", op("MatMul", weights, op("Flatten", pieces.states)), [0, -1, readout.encoder.width])
+    states = op("LpNormalization", total, axis=2)
+    as_whole = _similarity(graph, off_topic, _features(graph, readout, states))
+    similarity = op("Where", by_topic, op("MatMul", weights, pieces.similarity), as_whole)
+    return _Pooled(states, op("ReduceSum", op("Where", own, pieces.tokens, 0.0), [1], keepdims=0), similarity)
+
+
+def _answers(graph: Graph, readout: EncoderReadout, texts: _Pooled) -> dict[str, tuple[Value, int, Shape]]:
+    op, features = graph.op, _features(graph, readout, texts.states)
+    shape: Shape = ["texts", len(readout.labels)]
     logits = op("Gemm", features, readout.head.weight, readout.head.bias, transB=1)
-    probabilities = op("Sigmoid", logits) if isinstance(readout, Tagger) else op("Softmax", logits, axis=1)
+    decisions: dict[str, tuple[Value, int, Shape]] = {}
+    if isinstance(readout, Tagger):
+        probabilities = op("Sigmoid", logits)
+        chosen = op("GreaterOrEqual", probabilities, readout.threshold)
+        confidence = op(
+            "ReduceProd", op("Where", chosen, probabilities, op("Sub", 1.0, probabilities)), [1], keepdims=0
+        )
+        decisions["chosen"] = chosen, BOOL, shape
+    else:
+        probabilities = op("Softmax", logits, axis=1)
+        confidence = op("ReduceMax", probabilities, [1], keepdims=0)
     found: dict[str, tuple[Value, int, Shape]] = {"probabilities": (probabilities, FLOAT, shape)}
     if off_topic := readout.off_topic:
-        points = op("LpNormalization", op("Sub", op("Mul", features, off_topic.scales), off_topic.origin), axis=1)
-        similarity = op("ReduceMax", op("MatMul", points, off_topic.centroids.T), [1], keepdims=0)
-        frame = readout.tokenizer.tokenizer.num_special_tokens_to_add(paired)
-        blank = op("LessOrEqual", op("ReduceSum", mask, [1], keepdims=0), frame)
-        found["unsure"] = op("Or", op("Less", similarity, off_topic.threshold), blank), BOOL, ["batch"]
-    if isinstance(readout, Tagger):
-        found["chosen"] = op("GreaterOrEqual", probabilities, readout.threshold), BOOL, shape
-    return found
+        far = op("Less", texts.similarity, off_topic.threshold)
+        blank, doubtful = op("LessOrEqual", texts.tokens, 0.0), op("Less", confidence, readout.min_confidence)
+        found["unsure"] = op("Or", op("Or", far, blank), doubtful), BOOL, ["texts"]
+    return found | decisions
 
 
 def tokenizer_file(tokenizer: Tokenizer, encoder: Encoder) -> bytes:

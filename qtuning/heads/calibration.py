@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 DEFAULT_SCALE = 3.5
 
@@ -15,17 +15,19 @@ def default_logit_scale(labels: int) -> float:
 
 
 def fit_logit_scale(scores: Tensor, targets: Tensor) -> float:
-    """Temperature scaling: the factor on `scores` [examples, labels] that calibrates the top label's probability.
+    """Temperature scaling: the factor on `scores` [examples, labels] with the lowest cross-entropy.
 
-    The targets are smoothed as in Platt scaling, so that a few right answers do not make the head certain.
+    The scores assume equal priors, so these examples' own label frequencies are added to the logits. The targets are
+    smoothed as in Platt scaling, so that a few right answers do not make the head certain.
     """
-    count, best = len(targets), scores.argmax(dim=1, keepdim=True)
-    right = torch.where(best[:, 0] == targets, (count + 1) / (count + 2), 1 / (count + 2))
-    below = scores - scores.amax(dim=1, keepdim=True)
+    labels = scores.shape[1]
+    counts = targets.bincount(minlength=labels)
+    wrong = 1 / (labels * counts[targets, None] + 2)
+    smoothed = torch.where(one_hot(targets, labels).bool(), 1 - wrong, wrong / max(labels - 1, 1))
+    below, log_prior = scores - scores.amax(dim=1, keepdim=True), counts.clamp(min=0.5).log()
     factors = torch.logspace(-1, 2, 61) / below.mean().abs().clamp(min=1e-3)
-    others = below.scatter(1, best, -torch.inf)
-    losses = [binary_cross_entropy_with_logits(-(factor * others).logsumexp(dim=1), right) for factor in factors]
-    return float(factors[torch.stack(losses).nan_to_num(torch.inf).argmin()])
+    losses = torch.stack([cross_entropy(factor * below + log_prior, smoothed) for factor in factors])
+    return float(factors[losses.nan_to_num(torch.inf).argmin()])
 
 
 @torch.enable_grad()

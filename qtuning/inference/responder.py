@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 from qtuning.errors import InputError, ModelError
+from qtuning.models.tokens.text import Text
 from qtuning.models.tokens.tokenizer import CHARACTERS_PER_TOKEN
 from qtuning.prompts.header import Header
 from qtuning.records import Answer, ModelPin
@@ -28,7 +29,7 @@ class Question(NamedTuple):
     """Those that the model reads for it, and may write."""
     blank: bool
     cut: bool
-    """Whether it reaches the task's limit, beyond which nothing is read."""
+    """Whether it passes the task's limit, beyond which nothing is read."""
 
 
 class Responder:
@@ -54,8 +55,14 @@ class Responder:
         """From the texts, and the second texts of pairs, to each row's example and the tokens that are read of it."""
         raise NotImplementedError
 
+    def is_cut(self, example: Any, texts: Sequence[str], read: int) -> bool:
+        """An encoder's example knows. A generative model's counts as cut if it fills the limit."""
+        if isinstance(example, Text):
+            return example.cut
+        return read >= self.max_tokens or max(map(len, texts)) > self.max_tokens * CHARACTERS_PER_TOKEN
+
     def faults(self) -> AbstractContextManager[None]:
-        """Puts those of the device into words."""
+        """Turns the device's errors into ours."""
         return nullcontext()
 
     def answer(self, texts: Iterable[str], pairs: Iterable[str] | None = None) -> list[Answer]:
@@ -105,9 +112,9 @@ def questions_for(rows: Sequence[Row]) -> list[Question]:
     questions = {}
     for responder, own in places.items():
         texts = [[text for text in rows[place][1:] if text is not None] for place in own]
-        encoded, most = responder.encode([*zip(*texts, strict=True)]), responder.max_tokens
+        encoded = responder.encode([*zip(*texts, strict=True)])
         for place, row, (example, read) in zip(own, texts, encoded, strict=True):
-            blank, cut = all(map(_is_blank, row)), read >= most or max(map(len, row)) > most * CHARACTERS_PER_TOKEN
+            blank, cut = all(map(_is_blank, row)), responder.is_cut(example, row, read)
             questions[place] = Question(responder, example, read + responder.answer_tokens, blank, cut)
     return [questions[place] for place in range(len(rows))]
 
@@ -124,6 +131,7 @@ def answer_questions(questions: Sequence[Question]) -> list[Answer]:
     for question, answer in zip(questions, answers, strict=True):
         if question.blank and "unsure" in answer:
             answer["unsure"] = True
+        answer["cut"] = question.cut
     return answers
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qtuning.metrics.coverage import coverage
 from qtuning.metrics.overlap import overlap
 from qtuning.records import Scores, Truth
 
@@ -47,6 +48,7 @@ def score_label_lists(
     flags: Sequence[bool | None],
     known: Sequence[str],
     label_of: Callable[[Any], str] = str,
+    confidences: Sequence[float] = (),
 ) -> Scores:
     """Scores lists of labelled items. Macro-F1 averages over the labels that are true or predicted for some row."""
     pairs = list(zip(truths, answers, strict=True))
@@ -64,6 +66,7 @@ def score_label_lists(
         label_counts=tuple((right[label], given[label], had[label]) for label in labels),
         unsure_share=None if None in flags else 1 - len(sure) / len(pairs),
         sure_score=micro_f1(*zip(*sure, strict=True)) if sure and None not in flags else None,
+        coverage=coverage(confidences, [a == b for a, b in pairs]) if confidences else (),
     )
 
 
@@ -89,6 +92,7 @@ def score_labels(truth: Sequence[str], verdicts: Iterable[Verdict], known: Seque
         unsure_share=None if sure is None else float((~sure).mean()),
         sure_score=float(right[sure].mean()) if sure is not None and sure.any() else None,
         calibration_error=None if None in probabilities else calibration_error(np.array(probabilities), right),
+        coverage=() if None in probabilities else coverage(probabilities, right.tolist()),
     )
 
 

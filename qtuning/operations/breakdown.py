@@ -50,6 +50,12 @@ def macro_f1_if_uneven(scores: Scores) -> float | None:
     return scores.metrics["macro_f1"] if sizes and max(sizes) >= UNEVEN * min(sizes) else None
 
 
+def commonest_score(scores: Scores) -> float | None:
+    """With one label a row, the accuracy of always naming the one that most of these rows have."""
+    sizes = [label.rows for label in by_label(scores).values() if label.rows]
+    return max(sizes) / sum(sizes) if scores.metric == "accuracy" and len(sizes) > 1 else None
+
+
 def unpredicted_warning(scores: Scores) -> str | None:
     """It quotes labels, so it does not belong in the log."""
     lost = {name: label.rows for name, label in by_label(scores).items() if label.rows and label.precision is None}

@@ -5,11 +5,24 @@ from statistics import fmean
 
 from qtuning.results import LoggedScore
 from qtuning.store.revision import Revision
+from qtuning.store.schema import Learned
 
 
 def logged_scores(revision: Revision) -> dict[str, LoggedScore]:
     checks = ((task.task, revision.checks[task.task]) for task in revision.live)
     return {name: LoggedScore(score=check.score, carried=check.revision != revision.number) for name, check in checks}
+
+
+def baseline_warning(task: Learned) -> str | None:
+    """Says so if the task does no better than always naming its commonest label, or than the model with no prompt."""
+    baselines = {
+        "always naming the commonest label": task.commonest_score,
+        "the model with no prompt": task.untuned_score,
+    }
+    for name, score in baselines.items():
+        if score is not None and task.score <= score and task.score < 1:
+            return f"It scores {task.score:.3f}, no better than {name} ({score:.3f}). Add rows, or review the labels."
+    return None
 
 
 def average(scores: Iterable[float]) -> float | None:

@@ -5,6 +5,7 @@ continue some label, and a label's probability is the product along its path, th
 probabilities add up to 1, and one forward pass over the trie's branching nodes scores every label.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -23,11 +24,12 @@ from qtuning.models.device import in_parts
 from qtuning.models.generator import Generator
 from qtuning.models.tokens.frames import Framing, Row
 from qtuning.prompts.prompt import Prompt
-from qtuning.readouts.protocols import MIN_VALIDATION, Readout, Sample
+from qtuning.readouts.protocols import MIN_VALIDATION, Readout, Sample, is_uneven
 from qtuning.readouts.tables import answer_table
 from qtuning.readouts.writer import GenerativeLearner
 from qtuning.records import Answer, Scores
 from qtuning.settings.method import MethodSettings
+from qtuning.tasks.labels import label_counts
 
 OFF_TOPIC_EXAMPLES = 512
 """The centroids for `unsure` cost a forward pass of their own, so they take at most this many examples."""
@@ -44,8 +46,14 @@ class Labeller(Readout):
         spellings: Sequence[Sequence[int]],
         max_tokens: int,
         off_topic: OffTopic | None = None,
+        log_prior: Sequence[float] = (),
+        min_confidence: float = 0.0,
     ) -> None:
-        """`spellings` has each label's tokens. None of them is a prefix of another."""
+        """`spellings` has each label's tokens. None of them is a prefix of another.
+
+        `log_prior`, if there is one, is added to the labels' log-probabilities in an answer.
+        """
+        self.log_prior, self.min_confidence = tuple(log_prior), min_confidence
         self.off_topic = off_topic and off_topic.to(generator.device)
         self.generator = generator
         self.labels = tuple(labels)
@@ -118,7 +126,10 @@ class Labeller(Readout):
 
     def answer(self, states: Tensor, output: Sequence[int]) -> Answer:
         unsure = self.off_topic.unsure(states[:1].float())[0] if self.off_topic else None
-        return label_answer(self.labels, self._by_label(states).softmax(dim=-1).tolist(), unsure)
+        logits = self._by_label(states)
+        if self.log_prior:
+            logits = logits + logits.new_tensor(self.log_prior)
+        return label_answer(self.labels, logits.softmax(dim=-1).tolist(), unsure, self.min_confidence)
 
     def score(self, prepared: Front, table: pa.Table) -> Scores:
         answers = answer_table(self.generator, self, prepared, table)
@@ -127,6 +138,8 @@ class Labeller(Readout):
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         values = {"labels": self.labels, "spellings": self.spellings, "max_tokens": self.max_tokens}
+        if self.log_prior:
+            values["log_prior"] = self.log_prior
         return {"kind": "classification", **values}, self.off_topic.tensors() if self.off_topic else {}
 
     @torch.no_grad()
@@ -162,6 +175,10 @@ class LabellerLearner(GenerativeLearner):
 
     def __init__(self, generator: Generator, train: pa.Table, settings: MethodSettings) -> None:
         self.labels, self.keep = tuple(sorted(train["label"].unique().to_pylist())), settings.unsure.keep
+        # Only where the labels are uneven do the updates draw them equally often. Otherwise they teach the prior.
+        sizes = list(label_counts(train).values())
+        corrected = settings.labels.prior == "rows" and is_uneven(sizes)
+        self.log_prior = [math.log(size / len(train)) for size in sizes] if corrected else []
         spellings = spell_labels(generator.framing, self.labels, generator.framing.output_limit(settings))
         self.readout = Labeller(
             generator, labels=self.labels, spellings=spellings, max_tokens=settings.train.max_tokens
@@ -172,7 +189,7 @@ class LabellerLearner(GenerativeLearner):
         return Labeller(generator, **values, off_topic=OffTopic.from_tensors(tensors))
 
     def calibrate(self, prompt: Prompt, sample: Sample, validation: Sequence[Row]) -> Labeller:
-        """The probabilities stay the model's own. Only the threshold for `unsure` is fitted."""
+        """Adds the labels' prior to the model's own probabilities, and fits the threshold for `unsure`."""
         old, count = self.readout, min(len(sample), max(OFF_TOPIC_EXAMPLES, len(self.labels)))
         sample, indices = sample.take(range(count)), {spelling: index for index, spelling in enumerate(old.spellings)}
         held_out = validation if len(validation) >= MIN_VALIDATION else ()
@@ -180,7 +197,12 @@ class LabellerLearner(GenerativeLearner):
         labels, groups = [[indices[row.truth]] for row in sample.examples], torch.tensor(sample.group_numbers())
         found = fit_off_topic(states[:count], labels, groups, states[count:], layers=1, keep=self.keep)
         return Labeller(
-            old.generator, labels=old.labels, spellings=old.spellings, max_tokens=old.max_tokens, off_topic=found
+            old.generator,
+            labels=old.labels,
+            spellings=old.spellings,
+            max_tokens=old.max_tokens,
+            off_topic=found,
+            log_prior=self.log_prior,
         )
 
 

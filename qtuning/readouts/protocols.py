@@ -1,6 +1,6 @@
 """The two sides of a kind of task on a model family: a `Readout` answers, and a `Learner` fits readouts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -17,6 +17,12 @@ Example = Any
 
 MIN_VALIDATION = 50
 """With fewer validation examples, calibration and the threshold for `unsure` use held-out training examples."""
+IMBALANCE = 1.5
+"""Once one label has over this many times the examples of another, the updates draw all labels equally often."""
+
+
+def is_uneven(sizes: Collection[int]) -> bool:
+    return max(sizes) > IMBALANCE * min(sizes)
 
 
 @dataclass(frozen=True, eq=False)

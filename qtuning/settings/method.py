@@ -71,6 +71,21 @@ class Unsure(Record):
         Absent(0.95),
         Field(gt=0, le=1, description="The share of on-topic texts that should not be flagged as unsure."),
     ] = 0.95
+    precision: Annotated[
+        Annotated[float, Field(gt=0, lt=1)] | None,
+        Scope.TASK,
+        Absent(None),
+        Field(description="Also flag the answers that are too doubtful to be right this often."),
+    ] = None
+
+
+class Labels(Record):
+    prior: Annotated[
+        Literal["rows", "equal"],
+        Scope.TASK,
+        Absent("rows"),
+        Field(description="Whether labels are as frequent as in the task's rows, or all equally so."),
+    ] = "rows"
 
 
 class Generation(Record):
@@ -94,7 +109,7 @@ class Train(Record):
         Field(description="The prompt's learning rate. The other rates keep their ratio to it."),
     ] = "auto"
     max_tokens: Annotated[
-        int, Scope.TASK, Field(ge=8, description="Longer inputs are cut, in training and in prediction.")
+        int, Scope.TASK, Field(ge=8, description="The most tokens that the model reads at a time.")
     ] = 256
 
 
@@ -119,6 +134,7 @@ class MethodSettings(Record):
     retention: Retention = Retention()
     encoder: Encoder = Encoder()
     readout: Readout = Readout()
+    labels: Labels = Labels()
     unsure: Unsure = Unsure()
     generation: Generation = Generation()
     train: Train = Train()

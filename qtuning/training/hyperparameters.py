@@ -34,6 +34,8 @@ class Hyperparameters:
     momentum: float = 0.9
     normalise_gradients: bool = False
     """Whether each parameter group's gradient is scaled to length 1 before Adam sees it."""
+    slower_if_wide: bool = False
+    """Whether a model that is wider than `TUNED_WIDTH` gets lower rates and a lower initial bias."""
     late: bool = False
     """Whether the prompt is hidden from the first half of the layers."""
 
@@ -41,7 +43,9 @@ class Hyperparameters:
 # The bias on a generative model's prefix starts at 0, as a decoder puts its spare attention on the first position.
 _T5 = Hyperparameters(Rates(0.2, 0.1, 1e-3, 0.01, 0.15, 0.05), (0.0, -4.0, 0.0), 5000, 5, (40, 1000))
 ATTENDING: dict[FamilyName, Hyperparameters] = {
-    "encoder": Hyperparameters(Rates(0.15, 0.01, 3e-4, 0.005, 0.05, 0.04), (-2.0, -5.0, 0.0), 30_000, 2.5, (0, 400), 4),
+    "encoder": Hyperparameters(
+        Rates(0.15, 0.01, 3e-4, 0.005, 0.05, 0.04), (-2.0, -5.0, 0.0), 30_000, 2.5, (0, 400), 4, slower_if_wide=True
+    ),
     "encoder-decoder": _T5,
     "decoder": replace(_T5, rates=_T5.rates._replace(prompt=0.03, prefix=0.02, attention_bias=0.1)),
 }
@@ -66,7 +70,7 @@ With a bias of 0, even an untrained prompt wrecks the hidden states of MPNet and
 def hyperparameters_for(backbone: Backbone, settings: MethodSettings) -> Hyperparameters:
     """`train.rate` sets the prompt's learning rate, and the others keep their ratio to it."""
     found = (STARTING if settings.queue.use == "start" else ATTENDING)[backbone.pin.family]
-    if backbone.pin.family == "encoder" and backbone.width > TUNED_WIDTH:
+    if found.slower_if_wide and backbone.width > TUNED_WIDTH:
         slower = _scaled(found.rates, (TUNED_WIDTH / backbone.width) ** 2)
         prefix, older, new = (bias + WIDE_BIAS for bias in found.initial_bias)
         rates = slower._replace(attention_bias=found.rates.attention_bias)

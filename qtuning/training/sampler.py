@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from qtuning.readouts.protocols import Example, Sample
+from qtuning.readouts.protocols import Example, Sample, is_uneven
 from qtuning.records import Truth
 from qtuning.tasks.kinds import kind_of
 from qtuning.tasks.labels import labels_of, mentioning_rows, mentions
@@ -17,8 +17,6 @@ from qtuning.training.task import Distinct
 
 SAMPLE_SIZE, SAMPLE_PER_LABEL = 4096, 16
 """Heads are fitted to a sample of this many examples, or of this many for each label if that is more."""
-IMBALANCE = 1.5
-"""Once one label has over this many times the examples of another, the updates draw all labels equally often."""
 
 
 class Sampler:
@@ -91,7 +89,7 @@ def _imbalanced_labels(table: pa.Table) -> list[np.ndarray]:
         return []
     labels = np.asarray(pc.index_in(table["label"], pc.unique(table["label"])))
     sizes = np.bincount(labels)
-    return np.split(labels.argsort(kind="stable"), sizes.cumsum()[:-1]) if sizes.max() > IMBALANCE * sizes.min() else []
+    return np.split(labels.argsort(kind="stable"), sizes.cumsum()[:-1]) if is_uneven(sizes) else []
 
 
 def _round_robin(by_label: list[np.ndarray], size: int) -> list[int]:

@@ -22,6 +22,7 @@ from qtuning.training.diagnostics import COLLAPSED, Meter, final_loss, has_colla
 from qtuning.training.hyperparameters import hyperparameters_for, updates_for
 from qtuning.training.initialisation import seeded
 from qtuning.training.loop import Progress, mean_loss, optimise
+from qtuning.training.precision import fit_threshold, hold_out
 from qtuning.training.queue_use import QueueUse, Run, use_queue
 from qtuning.training.sampler import Sampler
 from qtuning.training.task import Task, distinct
@@ -46,6 +47,7 @@ def train(
 ) -> Trained:
     """`memory` comes from `make_room`, which is De-Q. The same inputs give the same bytes on one machine."""
     with device_faults(backbone.device), seeded(settings.seed, backbone.device), caching_shared_layers():
+        task, unseen = hold_out(task, settings.unsure.precision)
         meter, run = Meter(backbone.device), _prepare(backbone, task, settings)
 
         # A new prompt, which starts from an older one or is read behind the prefix and the weighted queue.
@@ -61,6 +63,8 @@ def train(
         readout = run.learner.calibrate(prompt, run.sampler.sample, validation)
         loss, collapsed = final_loss(run, readout, prompt), has_collapsed(run, readout, prompt)
         (values, tensors), paired = readout.state(), "text_pair" in task.train.column_names
+        threshold = fit_threshold(backbone, readout, prompt, task, unseen, settings.unsure.precision)
+        values |= threshold.values
         snapshot = Snapshot(task.kind, paired, backbone.pin.commit, run.settings.attention, values, prompt, tensors)
 
         # The prompt joins the queue, and the head's directions join those of earlier heads.
@@ -78,7 +82,7 @@ def train(
             tried=queue.tried,
             drew_on=drew_on,
             collapsed=collapsed,
-            warnings=(*run.learner.warnings, COLLAPSED) if collapsed else run.learner.warnings,
+            warnings=(*run.learner.warnings, *threshold.warnings, *((COLLAPSED,) if collapsed else ())),
             **meter.read(),
         )
         return Trained(snapshot.to_bytes(), stored, after.queue_tokens, report)
@@ -90,7 +94,7 @@ def untuned_score(
     """The score on `test` with no prompt. On an encoder, a head is fitted to `train` on the bare model's features."""
     with device_faults(backbone.device), seeded(settings.seed, backbone.device), caching_shared_layers():
         run, bare = _prepare(backbone, Task("", kind, train), settings), no_prompt(backbone)
-        return run.learner.fit(bare, run.sampler.sample).score(backbone.prepare(bare), test).score
+        return run.learner.calibrate(bare, run.sampler.sample, ()).score(backbone.prepare(bare), test).score
 
 
 def _prepare(backbone: Backbone, task: Task, settings: MethodSettings) -> Run:

@@ -55,7 +55,7 @@ def test_there_is_an_obstacle_exactly_where_peft_s_logits_differ(family, attenti
         return
     assert difference(backbone, plain, tmp_path) < 1e-4
     gated = random_snapshot(backbone, gates=True)
-    assert "no gates" in obstacle(backbone.pin, gated)
+    assert "no attention bias" in obstacle(backbone.pin, gated)
     assert difference(backbone, gated, tmp_path) > 1e-3
 
 

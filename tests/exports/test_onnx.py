@@ -12,6 +12,7 @@ from tests.streams import cli, drain, new_stream
 from tests.tiny import tiny_entities, tiny_tags, tiny_task
 
 TEXTS = ["the cat is red", "", "two of my horse and five " * 40, "blue [SEP] [PAD] é", "zzz qqq 123", "one"]
+TEXTS[5:] = ["zzz qqq 123.\n\nmy cat is a horse! it is a dog. " + "red and blue? " * 190]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +27,7 @@ def three_libraries(tmp_path_factory):
 def by_the_card(folder, site, batches):
     """Runs the card's own lines for each batch, in a Python that sees nothing else."""
     (lines,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)
-    shown = "print(json.dumps([answers, found['probabilities'].tolist(), found['unsure'].tolist()]))\n"
+    shown = "print(json.dumps([answers, found['probabilities'].tolist(), found['unsure'].tolist(), cut]))\n"
     runs = [re.sub(r"(?m)^texts = .*", lambda _, own=own: f"texts = {own!r}", lines) + shown for own in batches]
     code = "".join([f"import sys; sys.path.append({str(site)!r})\n", lines, *runs])
     run = subprocess.run([sys.executable, "-I", "-S", "-c", code], cwd=folder, capture_output=True, text=True)
@@ -38,11 +39,12 @@ def by_the_card(folder, site, batches):
 def test_the_card_s_lines_answer_as_the_stream_does(family, tmp_path, three_libraries):
     stream = new_stream(tmp_path / "stream", family=family, encoder__text_prefix="it is", engine="torch")
     tasks = {"one": tiny_task(), "pairs": tiny_task(pairs=True), "tags": tiny_tags()}
+    tasks["long"] = [row | {"text": row["text"] + " the" * 250} for row in tiny_task(9).to_pylist()]
     for name, rows in tasks.items():
-        stream.add(name, rows, settings={"train.max_tokens": 40})
+        stream.add(name, rows, settings={"train.max_tokens": 40, "unsure.precision": 0.7})
     drain(stream)
     for name in tasks:
-        folder, pairs = tmp_path / name, [*TEXTS[3:5], TEXTS[2], "", "red", TEXTS[2]] if name == "pairs" else None
+        folder, pairs = tmp_path / name, [*TEXTS[3:5], TEXTS[2], "", "red", "one"] if name == "pairs" else None
         run = cli("-C", tmp_path / "stream", "export", name, folder, "--format", "onnx", "--json")
         assert sorted(run.json["files"]) == ["README.md", "labels.json", "model.onnx", "tokenizer.json"]
         onnx.checker.check_model(folder / "model.onnx", full_check=True)
@@ -52,6 +54,7 @@ def test_the_card_s_lines_answer_as_the_stream_does(family, tmp_path, three_libr
                 one.get("label", one.get("labels")),
                 pytest.approx([*one["probabilities"].values()], abs=1e-4),
                 one["unsure"],
+                one["cut"],
             )
             for one in stream.predict(name, TEXTS, pairs)
         ]

@@ -186,8 +186,9 @@ def _runs():
         Path(f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in table.to_pylist()))
     runs = {line: cli("-C", "stream", *line.split(), "--json") for line in STORY}
     stream = new_stream("encoder")
-    for name, table in (("a", tiny_task(36, 1)), ("tags", tiny_tags()), ("a", tiny_task(36, 2))):
+    for name, table in (("a", tiny_task(36, 1)), ("tags", tiny_tags())):
         stream.add(name, table)
+    stream.add("a", tiny_task(36, 2), replace=True, settings={"gate.max_drop": 1})
     drain(stream)
     runs |= {f"encoder: {line}": cli("-C", "encoder", *line.split(), "--json") for line in ON_AN_ENCODER}
     return {

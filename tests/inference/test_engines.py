@@ -19,7 +19,7 @@ from tests.learners import learn, tiny_backbone, tiny_pin
 from tests.streams import cli, new_stream, teach
 from tests.tiny import tiny_tags, tiny_task
 
-TEXTS = ["the cat is red", "", "two of my horse and five " * 40, "blue", "[SEP] é"]
+TEXTS = ["the cat is red", "", "two of my horse and five " * 40, "blue", "[SEP] é! the fish is a bird.\nq9 q9 q9"]
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +46,7 @@ def close_to(answers, tolerance=1e-4):
 def test_onnx_answers_a_mixed_batch_as_torch_does(family, pooling):
     settings = Settings(attention="isolated", encoder={"pooling": pooling})
     backbone = load_backbone(tiny_pin(family), settings, Machine(device="cpu"))
-    first = learn(backbone, encoder={"pooling": pooling, "text_prefix": "my"})
+    first = learn(backbone, encoder={"pooling": pooling, "text_prefix": "my"}, unsure={"precision": 0.7})
     paired = learn(backbone, first.memory, tiny_task(pairs=True))
     tags = learn(
         backbone,
@@ -144,6 +144,7 @@ def test_any_iterable_of_texts_is_taken_and_what_is_no_text_is_named(stream, eng
 @pytest.mark.parametrize("family", ["bert", "t5"])
 def test_a_blank_text_is_unsure_even_where_the_snapshot_cannot_tell(family):
     snapshot = Snapshot.from_bytes(learn(tiny_backbone(family)).snapshot)
+    snapshot.readout.pop("pieces", None)
     older = {name: tensor for name, tensor in snapshot.readout_tensors.items() if not name.startswith("topic_")}
     answerer = Answerer(tiny_backbone(family), replace(snapshot, readout_tensors=older).to_bytes())
     assert [one["unsure"] for one in answerer.answer(["", " \n\u00a0\u200b", "red"])] == [True, True, None]

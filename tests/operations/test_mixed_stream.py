@@ -25,7 +25,7 @@ def test_the_first_task_answers_the_same_after_other_kinds_and_de_q(tmp_path, fa
 
     clone = Stream.clone(folder / "store", tmp_path / "clone")
     assert clone.predict("topics", TEXTS) == first
-    assert [list(clone.predict(task, TEXTS)[0]) for task in ("words", "prose")] == [["output"], ["output"]]
+    assert [list(clone.predict(task, TEXTS)[0]) for task in ("words", "prose")] == [["output", "cut"]] * 2
     evaluation = clone.evaluate()
     assert evaluation.backward_transfer == 0
     metrics = {name: task.metric for name, task in evaluation.tasks.items()}

@@ -135,7 +135,7 @@ def test_it_shares_a_stream_with_other_kinds_and_takes_pairs_and_validation_rows
 
 
 def test_what_cannot_hold_several_labels_says_why(tmp_path, abc):
-    with pytest.raises(ModelError, match="answers by writing one label"):
+    with pytest.raises(ModelError, match="needs a decision on each label"):
         new_stream(tmp_path / "t5", family="t5").add("t", DATA)
     with pytest.raises(DataError, match="several labels, but the task has one a row"):
         abc.add("a", DATA["train"], append=True)

@@ -27,7 +27,7 @@ def test_from_python_the_command_line_files_and_an_export(tmp_path, shortcuts):
         cli("-C", workspace, "predict", "a", "--input", tmp_path / "in.txt", "--output", tmp_path / name)
     header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
     assert header[:3] == ["text", "label", "probabilities.animal"]
-    assert [row[-1] for row in (header, *rows)] == ["unsure", "false", "true"]
+    assert [row[-2] for row in (header, *rows)] == ["unsure", "false", "true"]
     assert pq.read_table(tmp_path / "out.parquet")["unsure"].to_pylist() == [False, True]
 
     shares = {name: task.unsure_share for name, task in stream.evaluate().tasks.items()}

@@ -37,12 +37,23 @@ def test_a_head_learns_few_labels_and_many(classes):
     assert min(answer["probabilities"][str(number)] for number, answer in enumerate(answers)) > 0.5
 
 
-def test_where_the_texts_tell_nothing_all_labels_are_equally_likely():
-    table = pa.table({"text": ["the"] * 10, "label": list("0111111112")})
-    (answer,) = Answerer(tiny_backbone(), learn(tiny_backbone(), table=table, train={"steps": 0}).snapshot).answer(
-        ["the"]
-    )
-    assert list(answer["probabilities"].values()) == pytest.approx([1 / 3] * 3, abs=0.01)
+@pytest.mark.parametrize(("prior", "expected"), [("rows", [0.1, 0.8, 0.1]), ("equal", [1 / 3] * 3)])
+def test_where_the_texts_tell_nothing_the_probabilities_are_the_prior(prior, expected):
+    table = pa.table({"text": [chr(0x4E00 + n) for n in range(10)], "label": list("0111111112")})
+    trained = learn(tiny_backbone(), table=table, train={"steps": 0}, labels={"prior": prior})
+    (answer,) = Answerer(tiny_backbone(), trained.snapshot).answer(["\u4e99"])
+    assert list(answer["probabilities"].values()) == pytest.approx(expected, abs=0.01)
+
+
+def test_a_generative_model_s_probabilities_differ_between_the_priors_by_the_labels_shares():
+    table, backbone = tiny_task(18).take([0, 1, 3, 6, 9]), tiny_backbone("t5")
+
+    def odds(prior):
+        trained = learn(backbone, table=table, train={"steps": 1}, labels={"prior": prior})
+        shares = Answerer(backbone, trained.snapshot).answer(["cat"])[0]["probabilities"]
+        return shares["number"] / shares["colour"]
+
+    assert odds("rows") / odds("equal") == pytest.approx(4, rel=1e-3)
 
 
 def test_label_words_decide_where_the_rows_do_not():

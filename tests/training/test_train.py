@@ -173,11 +173,6 @@ def test_the_memory_holds_neither_texts_nor_labels(stream):
     assert values == {"format": 1, "sources": ["task0"], "evictions": 0}
 
 
-def test_the_snapshot_keeps_its_own_length_limit(backbone):
-    answerer = Answerer(backbone, learn(backbone, train={"max_tokens": 8}).snapshot)
-    assert answerer.answer(["cat " * 6 + "red " * 9]) == answerer.answer(["cat " * 6])
-
-
 def test_a_snapshot_is_refused_by_another_backbone_and_by_an_older_release(backbone, stream):
     for other in (tiny_backbone("roberta"), tiny_backbone(attention="joint")):
         with pytest.raises(ModelError, match="own stream's backbone"):

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,23 +38,49 @@ class OnnxModel:
 
 class OnnxHead:
     def __init__(self, pin: ModelPin, values: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
-        self.texts = load_tokenizer(pin, values["max_tokens"], values.get("text_prefix", "")).texts
+        tokenizer = load_tokenizer(pin, values["max_tokens"], values.get("text_prefix", ""))
+        self.texts = partial(tokenizer.texts, pieces=values.get("pieces"))
         self.labels, self.threshold, self.tensors = tuple(values["labels"]), values.get("threshold"), tensors
+        self.min_confidence = values.get("min_confidence", 0.0)
 
     def answers(self, texts: Sequence[Text], states: Sequence[Sequence[np.ndarray]]) -> list[Answer]:
-        own, layers = self.tensors, len(self.tensors["layer_weights"])
-        read = np.stack([pieces[0] for pieces in states])[:, -layers:]
-        features = (read * own["layer_weights"]).reshape(len(states), -1)
+        own = self.tensors
+        in_pieces = {row: self._weighted_mean(text, states[row]) for row, text in enumerate(texts) if text.further}
+        merged = [in_pieces[row][0] if row in in_pieces else pieces[0] for row, pieces in enumerate(states)]
+        features = self._features(np.stack(merged))
         logits, flags = _product(features, own["weight"]) + own["bias"], [None] * len(states)
         if "topic_floor" in own:
-            points = features * own["topic_scales"] - own["topic_origin"]
-            similarity = _product(points, own["topic_centres"]).max(axis=1) / np.linalg.norm(points, axis=1)
+            similarity = self._similarity(features)
+            for row, (_, mean) in in_pieces.items():
+                similarity[row] = mean if texts[row].by_topic else similarity[row]
             flags = (similarity < own["topic_floor"]).tolist()
         if self.threshold is None:
             shares = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).tolist()
-            return [label_answer(self.labels, *row) for row in zip(shares, flags, strict=True)]
-        shares = np.exp(-np.logaddexp(0, -logits)).tolist()
-        return [labels_answer(self.labels, *row, self.threshold) for row in zip(shares, flags, strict=True)]
+            return [label_answer(self.labels, *row, self.min_confidence) for row in zip(shares, flags, strict=True)]
+        rows = zip(np.exp(-np.logaddexp(0, -logits)).tolist(), flags, strict=True)
+        return [labels_answer(self.labels, *row, self.threshold, self.min_confidence) for row in rows]
+
+    def _features(self, states: np.ndarray) -> np.ndarray:
+        weights = self.tensors["layer_weights"]
+        return (states[:, -len(weights) :] * weights).reshape(len(states), -1)
+
+    def _similarity(self, features: np.ndarray) -> np.ndarray:
+        own = self.tensors
+        points = features * own["topic_scales"]
+        if (axis := own.get("topic_length_axis")) is not None:
+            points = points - np.einsum("tw,w->t", points, axis)[:, None] * axis
+        points = points - own["topic_origin"]
+        return _product(points, own["topic_centres"]).max(axis=1) / np.linalg.norm(points, axis=1)
+
+    def _weighted_mean(self, text: Text, states: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
+        own, stacked = self.tensors, np.stack(states)
+        similarity = self._similarity(self._features(stacked))
+        relevance = similarity.clip(max=own["topic_typical"]) / own["topic_temperature"]
+        weights = np.array([piece.own_tokens for piece in text.pieces], np.float64)
+        if text.by_topic:
+            weights *= np.exp(relevance - relevance.max())
+        total = np.einsum("p,plw->lw", weights.astype(np.float32), stacked)
+        return total / np.linalg.norm(total, axis=1, keepdims=True), float(np.average(similarity, weights=weights))
 
 
 class OnnxAnswerer(Responder):
@@ -71,7 +98,7 @@ class OnnxAnswerer(Responder):
         self.prepared = model.session.prepare(rows, tensors.get("prompt.gates"), depth)
 
     def encode(self, columns: Sequence[Sequence[str]]) -> list[tuple[Text, int]]:
-        return [(text, sum(len(piece.ids) for piece in text.pieces)) for text in self.readout.texts(columns)]
+        return [(text, text.tokens_read) for text in self.readout.texts(columns)]
 
 
 def _product(rows: np.ndarray, weight: np.ndarray) -> np.ndarray:

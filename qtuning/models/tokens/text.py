@@ -22,10 +22,23 @@ class Text(NamedTuple):
     """In training, the only ones of its own tokens that the prompt's layers read."""
     further: tuple["Text", ...] = ()
     """A long text is read in pieces. This is then the first, and those are the others."""
+    by_topic: bool = False
+    """Whether its pieces count by how near the task's topic they are, and not by their lengths alone."""
+    cut: bool = False
+    """Whether some of the text lies beyond the limit, and is not read."""
 
     @property
     def pieces(self) -> tuple["Text", ...]:
         return (self, *self.further)
+
+    @property
+    def own_tokens(self) -> int:
+        """Without the special tokens and the text prefix, but at least 1."""
+        return max(1, len(self.ids) - self.first - 1)
+
+    @property
+    def tokens_read(self) -> int:
+        return sum(len(piece.ids) for piece in self.pieces)
 
     @property
     def key(self) -> Hashable:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from qtuning.operations.breakdown import commonest_score
 from qtuning.operations.configuration import arrival_settings
 from qtuning.records import Edit
 from qtuning.settings import Settings
@@ -48,6 +49,7 @@ def learned_by(ref: Ref, step: Step, revision: int) -> Learned:
         test_rows=step.scores.rows,
         score=step.scores.score,
         untuned_score=step.untuned_score,
+        commonest_score=commonest_score(step.scores),
     )
 
 

@@ -10,10 +10,11 @@ from torch.nn.functional import cross_entropy
 
 from qtuning.heads.calibration import default_logit_scale, fit_logit_scale
 from qtuning.heads.discriminant import Folds, fit_discriminant, fit_folds
-from qtuning.heads.linear import TrainingSet
+from qtuning.heads.linear import LinearHead, TrainingSet
 from qtuning.metrics.answers import label_answer
 from qtuning.metrics.scores import Verdict, score_labels
 from qtuning.models.backbone import Prepared, no_prompt
+from qtuning.models.batching import read_pieces
 from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.encoder.learner import EncoderLearner
@@ -41,18 +42,24 @@ class Classifier(EncoderReadout):
         return list(self.logits(self.forward(prompt, examples)).log_softmax(dim=-1)[:, None])
 
     def answers(self, texts: Sequence[Text], pieces: Sequence[Sequence[Tensor]]) -> list[Answer]:
-        states = self.merged(texts, pieces)
-        rows = zip(self.logits(states).softmax(dim=-1).tolist(), self.unsure(states), strict=True)
-        return [label_answer(self.labels, probabilities, unsure) for probabilities, unsure in rows]
+        logits, flags = self.judge(texts, pieces)
+        rows = zip(logits.softmax(dim=-1).tolist(), flags, strict=True)
+        return [label_answer(self.labels, probabilities, unsure, self.min_confidence) for probabilities, unsure in rows]
 
+    @torch.no_grad()
     def score(self, prepared: Prepared, table: pa.Table) -> Scores:
         """It builds no answers, since each would hold a probability for every label."""
-        verdicts: list[Verdict] = []
-        for examples in encoded_chunks(self, table):
-            states = self.states(prepared, examples)
-            highest, best = self.logits(states).softmax(dim=-1).max(dim=-1)
-            verdicts += map(Verdict, (self.labels[n] for n in best.tolist()), highest.tolist(), self.unsure(states))
+        verdicts = [one for examples in encoded_chunks(self, table) for one in self._verdicts(prepared, examples)]
         return score_labels(table["label"].to_pylist(), verdicts, self.labels)
+
+    def _verdicts(self, prepared: Prepared, texts: Sequence[Text]) -> list[Verdict]:
+        found: dict[int, Verdict] = {}
+        for done in read_pieces(self.encoder.read_all, [prepared] * len(texts), texts):
+            logits, flags = self.judge([texts[row] for row in done], [*done.values()])
+            highest, best = logits.softmax(dim=-1).max(dim=-1)
+            for row, index, share, unsure in zip(done, best.tolist(), highest.tolist(), flags, strict=True):
+                found[row] = Verdict(self.labels[index], share, share < self.min_confidence or unsure)
+        return [found[row] for row in range(len(texts))]
 
 
 class ClassifierLearner(EncoderLearner):
@@ -64,7 +71,7 @@ class ClassifierLearner(EncoderLearner):
     def fit(self, prompt: Prompt, sample: Sample) -> Classifier:
         readout, data = self.extract(prompt, sample)
         head = fit_discriminant(data).scaled(default_logit_scale(len(self.labels)))
-        return replace(readout, head=head.to(self.encoder.device))
+        return replace(readout, head=self._with_prior(head))
 
     def calibrate(self, prompt: Prompt, sample: Sample, validation: Sequence[Text]) -> Classifier:
         readout, data = self.extract(prompt, sample)
@@ -73,8 +80,8 @@ class ClassifierLearner(EncoderLearner):
             scale = fit_logit_scale(head(held_out), readout.targets(validation))
         else:
             scale = self._cross_validated_scale(sample)
-        off_topic = self.off_topic(data, data.targets[:, None].tolist(), held_out)
-        return replace(readout, head=head.scaled(scale).to(self.encoder.device), off_topic=off_topic)
+        off_topic = self.off_topic(readout, prompt, data, data.targets[:, None].tolist(), held_out)
+        return replace(readout, head=self._with_prior(head.scaled(scale)), off_topic=off_topic)
 
     def suspects(self, prompt: Prompt, sample: Sample) -> Iterator[Suspect]:
         _, data = self.extract(prompt, sample)
@@ -84,6 +91,12 @@ class ClassifierLearner(EncoderLearner):
         margins = highest - probabilities.gather(1, data.targets[:, None])[:, 0]
         for place in ((margins > 0) & folds.held_out(data.groups)).nonzero().flatten().tolist():
             yield Suspect(place, self.labels[best[place]], float(margins[place]))
+
+    def _with_prior(self, head: LinearHead) -> LinearHead:
+        """The discriminant's logits are log-likelihoods, so Bayes' rule adds the logarithm of each label's share."""
+        if self.settings.labels.prior == "rows":
+            head = replace(head, bias=head.bias + (self.label_rows / self.label_rows.sum()).log())
+        return head.to(self.encoder.device)
 
     def _cross_validated_scale(self, sample: Sample) -> float:
         """It uses the bare model: under the prompt, which was trained on every fold, cross-validation is optimistic."""

@@ -2,12 +2,14 @@
 
 import math
 import re
+import sys
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -17,13 +19,14 @@ from qtuning.heads.off_topic import OffTopic, fit_off_topic
 from qtuning.models.backbone import no_prompt
 from qtuning.models.encoder import Encoder
 from qtuning.models.tokens.limits import token_limit
+from qtuning.models.tokens.pieces import piece_sizes
 from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.encoder.objective import FixedHead, HeldOutHead, crop
 from qtuning.readouts.encoder.readout import EncoderReadout
 from qtuning.readouts.protocols import MIN_VALIDATION, Learner, Objective, Sample
 from qtuning.settings.method import MethodSettings
-from qtuning.tasks.labels import labels_of
+from qtuning.tasks.labels import label_counts, labels_of
 
 LAST_LAYER_WEIGHT = 2.0
 """Against 1 for each other layer. A sentence encoder was trained for its last layer."""
@@ -37,14 +40,21 @@ WORDY_SHARE = 0.8
 class EncoderLearner(Learner):
     def __init__(self, encoder: Encoder, train: pa.Table, settings: MethodSettings) -> None:
         self.encoder, self.settings, self.labels = encoder, settings, tuple(labels_of(train))
+        self.label_rows = torch.tensor([*label_counts(train).values()])
         count, paired = len(self.labels), "text_pair" in train.column_names
         width = 2 * encoder.width if paired else encoder.width
         layers = max(1, min(encoder.layers, MAX_HEAD_WEIGHTS // (count * width))) if settings.readout.all_layers else 1
         shares = normalize(torch.tensor([1.0] * (layers - 1) + [LAST_LAYER_WEIGHT]), dim=0)[:, None]
         limit, text_prefix = token_limit(encoder.pin, settings), settings.encoder.text_prefix
+        lengths = pc.utf8_length(train["text"]).to_numpy()
         self.unfitted: Any = self.load(
             encoder,
-            {"labels": self.labels, "max_tokens": limit, "text_prefix": text_prefix},
+            {
+                "labels": self.labels,
+                "max_tokens": limit,
+                "text_prefix": text_prefix,
+                "pieces": None if paired or settings.method == "paper" else piece_sizes(lengths),
+            },
             {"weight": torch.zeros(count, layers * width), "bias": torch.zeros(count), "layer_weights": shares},
         )
         words = label_words(self.labels) if settings.readout.label_words and not paired else []
@@ -59,7 +69,9 @@ class EncoderLearner(Learner):
     def fit(self, prompt: Prompt, sample: Sample) -> EncoderReadout: ...
 
     def encode(self, table: pa.Table) -> list[Text]:
-        return self.unfitted.encode(table)
+        """A training row is split only where it is over the token limit."""
+        whole = replace(self.unfitted, pieces=self.unfitted.pieces and (sys.maxsize, sys.maxsize))
+        return whole.encode(table)
 
     def objective(self, prompt: Prompt, sample: Sample) -> Objective:
         if not self.settings.readout.leave_one_out:
@@ -98,9 +110,20 @@ class EncoderLearner(Learner):
             return torch.empty(0, readout.head.weight.shape[1])
         return readout.embed(self.encoder.prepare(prompt), validation).cpu()
 
-    def off_topic(self, data: TrainingSet, labels: Sequence[Sequence[int]], validation: Tensor) -> OffTopic:
-        layers, keep = len(self.unfitted.layer_weights), self.settings.unsure.keep
-        detector = fit_off_topic(data.features, labels, data.groups, validation, layers=layers, keep=keep)
+    def off_topic(
+        self,
+        readout: EncoderReadout,
+        prompt: Prompt,
+        data: TrainingSet,
+        labels: Sequence[Sequence[int]],
+        held_out: Tensor,
+    ) -> OffTopic:
+        """The labels' names, or else an empty text, show how very short texts differ from the rows."""
+        short = data.label_words if len(data.label_words) else None
+        if short is None and readout.pieces:
+            short = readout.embed(self.encoder.prepare(prompt), self.encode(pa.table({"text": [""]}))).cpu()
+        layers, keep = len(readout.layer_weights), self.settings.unsure.keep
+        detector = fit_off_topic(data.features, labels, data.groups, held_out, layers=layers, keep=keep, short=short)
         return detector.to(self.encoder.device)
 
 

@@ -74,6 +74,9 @@ def crop(text: Text) -> Text:
 
     A pair stays whole, since its label may rest on any part of either text.
     """
+    if text.further:
+        chances = torch.tensor([float(piece.own_tokens) for piece in text.pieces])
+        text = text.pieces[int(chances.multinomial(1))]._replace(label=text.label, further=())
     spare = len(text.ids) - text.first - 1 - CROP_TOKENS
     if text.second or spare <= 0:
         return text

@@ -8,6 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from qtuning.heads.linear import LinearHead
 from qtuning.heads.off_topic import OffTopic
@@ -31,6 +32,9 @@ class EncoderReadout(Readout):
     """[layers, 1]: a factor for each of the last layers."""
     head: LinearHead
     off_topic: OffTopic | None = None
+    pieces: Sequence[int] | None = None
+    """The arguments of `split_text`. Without them, as for pairs and in older snapshots, a long text is cut."""
+    min_confidence: float = 0.0
 
     @classmethod
     def load(cls, encoder: Encoder, values: dict[str, Any], tensors: dict[str, Tensor]) -> Self:
@@ -49,6 +53,8 @@ class EncoderReadout(Readout):
         values: dict[str, Any] = {"labels": self.labels, "max_tokens": self.max_tokens}
         if self.text_prefix:
             values["text_prefix"] = self.text_prefix
+        if self.pieces is not None:
+            values["pieces"] = self.pieces
         tensors = {"weight": self.head.weight, "bias": self.head.bias, "layer_weights": self.layer_weights}
         return values, tensors | (self.off_topic.tensors() if self.off_topic else {})
 
@@ -65,11 +71,11 @@ class EncoderReadout(Readout):
         """The negative log-likelihood of their labels, summed."""
 
     def encode(self, table: pa.Table) -> list[Text]:
-        pairs = zip(self.tokenizer.texts(text_columns(table)), self.label_indices(table), strict=True)
+        pairs = zip(self.tokenizer.texts(text_columns(table), self.pieces), self.label_indices(table), strict=True)
         return [text._replace(label=label) for text, label in pairs]
 
     def tokens(self, example: Text) -> int:
-        return len(example.ids)
+        return example.tokens_read
 
     def features(self, states: Tensor) -> Tensor:
         """[texts, width] from pooled states [texts, layers, width]."""
@@ -77,18 +83,43 @@ class EncoderReadout(Readout):
 
     def merged(self, texts: Sequence[Text], states: Sequence[Sequence[Tensor]]) -> Tensor:
         """Pooled states [texts, layers read, width], from those of each text's pieces."""
-        return torch.stack([own[0] for own in states])[:, -len(self.layer_weights) :]
+        merged = [
+            self._weighted_mean(*one)[0] if one[0].further else one[1][0] for one in zip(texts, states, strict=True)
+        ]
+        return torch.stack(merged)[:, -len(self.layer_weights) :]
+
+    def judge(self, texts: Sequence[Text], states: Sequence[Sequence[Tensor]]) -> tuple[Tensor, Sequence[bool | None]]:
+        """Logits [texts, labels], and whether each text is off topic.
+
+        Pieces that count by topic are judged by their mean similarity: a mean of many states is near every centroid.
+        """
+        merged = self.merged(texts, states)
+        if self.off_topic is None:
+            return self.logits(merged), [None] * len(texts)
+        similarity = self.off_topic.similarity(self.features(merged))
+        for place, text in enumerate(texts):
+            if text.by_topic:
+                similarity[place] = self._weighted_mean(text, states[place])[1]
+        return self.logits(merged), (similarity < self.off_topic.threshold).tolist()
+
+    def _weighted_mean(self, text: Text, states: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The weighted means of the pieces' states and of their similarities to the topic."""
+        stacked = torch.stack([*states])
+        scores = stacked.new_tensor([piece.own_tokens for piece in text.pieces]).log()
+        similarity = torch.zeros_like(scores)
+        if self.off_topic and text.by_topic:
+            similarity = self.off_topic.similarity(self.features(stacked))
+            scores = scores + self.off_topic.relevance(similarity)
+        weights = scores.softmax(dim=0)
+        return normalize(torch.tensordot(weights, stacked, dims=1), dim=-1), weights @ similarity
 
     def logits(self, states: Tensor) -> Tensor:
         """In float32, under autocast too."""
         with torch.autocast(states.device.type, enabled=False):
             return self.head(self.features(states))
 
-    def unsure(self, states: Tensor) -> Sequence[bool | None]:
-        return self.off_topic.unsure(self.features(states)) if self.off_topic else [None] * len(states)
-
     def forward(self, prompt: Prompt, examples: Sequence[Text]) -> Tensor:
-        """Pooled states [texts, layers, width] from one pass, differentiable in the prompt."""
+        """Pooled states [texts, layers, width] of each text's first piece, differentiable in the prompt."""
         return self.encoder.pooled([prompt] * len(examples), examples)
 
     @torch.no_grad()
@@ -106,4 +137,6 @@ class EncoderReadout(Readout):
         return self.features(self.states(prepared, examples))
 
     def loss(self, prompt: Prompt, examples: Sequence[Text]) -> Tensor:
-        return self.criterion(self.logits(self.forward(prompt, examples)), examples)
+        """An update's examples are cropped to one piece. Others, such as validation rows, may have many."""
+        read = self.states if any(text.further for text in examples) else self.forward
+        return self.criterion(self.logits(read(prompt, examples)), examples)

@@ -11,7 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
 from qtuning.heads.linear import TrainingSet
 from qtuning.heads.ridge import Ridge, fit_ridge
-from qtuning.metrics.answers import labels_answer
+from qtuning.metrics.answers import confidence, labels_answer
 from qtuning.metrics.scores import score_label_lists
 from qtuning.models.backbone import Prepared
 from qtuning.models.tokens.text import Text
@@ -52,14 +52,16 @@ class Tagger(EncoderReadout):
         return list(logsigmoid(torch.stack([logits, -logits], dim=-1)))
 
     def answers(self, texts: Sequence[Text], pieces: Sequence[Sequence[Tensor]]) -> list[Answer]:
-        states = self.merged(texts, pieces)
-        rows = zip(self.logits(states).sigmoid().tolist(), self.unsure(states), strict=True)
-        return [labels_answer(self.labels, probabilities, unsure, self.threshold) for probabilities, unsure in rows]
+        logits, flags = self.judge(texts, pieces)
+        rows = zip(logits.sigmoid().tolist(), flags, strict=True)
+        return [labels_answer(self.labels, *row, self.threshold, self.min_confidence) for row in rows]
 
     def score(self, prepared: Prepared, table: pa.Table) -> Scores:
-        found = [(one["labels"], one["unsure"]) for one in answer_table(self.encoder, self, prepared, table)]
-        given, flags = zip(*found, strict=True)
-        return score_label_lists(table["labels"].to_pylist(), given, flags, self.labels)
+        answers = answer_table(self.encoder, self, prepared, table)
+        given, flags, confidences = zip(
+            *((one["labels"], one["unsure"], confidence(one)) for one in answers), strict=True
+        )
+        return score_label_lists(table["labels"].to_pylist(), given, flags, self.labels, confidences=confidences)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         values, tensors = super().state()
@@ -84,7 +86,8 @@ class TaggerLearner(EncoderLearner):
     def calibrate(self, prompt: Prompt, sample: Sample, validation: Sequence[Text]) -> Tagger:
         readout, (_, data) = self.fit(prompt, sample), super().extract(prompt, sample)
         held_out = self.validation_features(readout, prompt, validation)
-        return replace(readout, off_topic=self.off_topic(data, [text.label for text in sample.examples], held_out))
+        labels = [text.label for text in sample.examples]
+        return replace(readout, off_topic=self.off_topic(readout, prompt, data, labels, held_out))
 
     def suspects(self, prompt: Prompt, sample: Sample) -> Iterator[Suspect]:
         """A label that no other group has cannot be judged, and is left as it is."""

@@ -53,7 +53,12 @@ def test_prompt_input_and_target_never_pass_the_positions(kind, answers, attenti
 
 def test_a_queue_that_grows_without_eviction_is_stopped_before_the_last_position():
     generator, table = tiny_backbone("gpt2", "causal"), pa.table({"text": ["cat"], "target": ["cat"]})
-    changes = {"prompt": {"length": 90}, "queue": {"size": 1, "eviction": "none"}, "train": {"steps": 1}}
+    changes = {
+        "prompt": {"length": 90},
+        "queue": {"use": "attend", "size": 1, "eviction": "none"},
+        "prefix": {"length": 3},
+        "train": {"steps": 1},
+    }
     first = learn(generator, table=table, kind="generation", **changes)
     with pytest.raises(SettingError, match=r"192 positions.*183 rows.*queue\.eviction"):
         learn(generator, first.memory, table, kind="generation", **changes)

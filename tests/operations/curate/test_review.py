@@ -7,6 +7,7 @@ import torch
 
 from qtuning.errors import InputError
 from qtuning.operations.curate import picks
+from qtuning.readouts.encoder import classifier
 from qtuning.records import RowChanges
 from tests.streams import cli, drain, new_stream
 from tests.tiny import tiny_generation, tiny_task, tiny_text
@@ -62,7 +63,7 @@ def test_it_lists_wrong_test_rows_and_suspect_labels_and_the_edited_file_mends_t
 
 
 def test_a_large_task_is_judged_in_parts(noisy, monkeypatch):
-    monkeypatch.setattr("qtuning.operations.curate.review.JUDGED_TOGETHER", 30)
+    monkeypatch.setattr("qtuning.training.suspects.JUDGED_TOGETHER", 30)
     stream, wrong = noisy
     assert {row["text"] for row in wrong} <= {row.text for row in stream.review("a")}
 
@@ -147,13 +148,10 @@ def test_the_commands(noisy, tmp_path):
 
 
 @pytest.mark.parametrize("label_words", [True, False])
-def test_suspects_are_judged_with_the_labels_names_only_if_the_task_was(stream, label_words):
-    """The texts are swapped with the names, so only the names can tell against them."""
-    train = [
-        {"text": f"{word} {word} {filler}", "label": label}
-        for word, label in (("cat", "red"), ("red", "cat"))
-        for filler in ("a", "the")
-    ]
-    stream.add("a", {"train": train, "test": tiny_task(3)}, settings={"readout.label_words": label_words})
+def test_suspects_are_judged_with_the_labels_names_only_if_the_task_was(stream, label_words, monkeypatch):
+    stream.add("a", tiny_task(), settings={"readout.label_words": label_words})
     drain(stream)
-    assert any(row.why == "suspect" for row in stream.review("a")) == label_words
+    names, fit = [], classifier.fit_folds
+    monkeypatch.setattr(classifier, "fit_folds", lambda data: names.append(len(data.label_words)) or fit(data))
+    stream.review("a")
+    assert names == [3 if label_words else 0]
