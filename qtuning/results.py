@@ -47,6 +47,8 @@ class Status(Record):
     retired: list[str] = []
     releases: dict[str, dict[str, int]] = {}
     """By tag, the tasks that were released alone, each with the revision that it has in place of the tag's."""
+    needs_attention: dict[str, str] = {}
+    """The tasks that do no better than their commonest label or than no prompt, each with its figures."""
 
 
 class Added(Record):

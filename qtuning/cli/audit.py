@@ -43,6 +43,7 @@ def status(context: typer.Context, as_json: Json = False) -> None:
         *[("retired", ", ".join(now.retired))] * bool(now.retired),
         ("pending", ", ".join(now.pending) or "none"),
         *(("held", f"{task}: {reason}") for task, reason in now.held_reasons.items()),
+        *(("needs attention", f"{task}: {why}") for task, why in now.needs_attention.items()),
         *(("tag", f"{name}: {spelled_tag(at, now.releases.get(name, {}))}") for name, at in now.tags.items()),
     ]
     print_fields(rows)

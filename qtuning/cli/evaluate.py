@@ -75,6 +75,7 @@ def evaluate(
             f"average {figure(result.average)}, backward transfer {figure(result.backward_transfer, '+.3f')}, "
             f"forward transfer {figure(result.forward_transfer, '+.3f')} (against no prompt)"
         )
+    _print_coverage(result.tasks)
     if len(result.tasks) == 1:
         print_breakdown(*result.tasks.values())
     elif any(scores.by_label for scores in result.tasks.values()):
@@ -87,6 +88,18 @@ def _evaluated(name: str, found: TaskEvaluation) -> tuple[object, ...]:
     if found.int8_score is not None and found.score is not None:
         int8 = [f"{found.int8_score:.3f} ({found.int8_score - found.score:+z.3f})"]
     return name, *scores, found.rows, figure(found.unsure_share, ".1%"), figure(found.sure_score), *int8
+
+
+def _print_coverage(tasks: dict[str, TaskEvaluation]) -> None:
+    covered = {name: found.coverage for name, found in tasks.items() if found.coverage}
+    if not covered:
+        return
+    say("The share of the texts that can be answered at each precision, the most confident first, with its interval:")
+    header = ("task", *(f"at {one.precision:.0%}" for one in next(iter(covered.values()))))
+    print_table(
+        header,
+        [(name, *(f"{c.share:.0%} ({c.low:.0%} to {c.high:.0%})" for c in own)) for name, own in covered.items()],
+    )
 
 
 def _print_gains(result: Evaluation) -> None:

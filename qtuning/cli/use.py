@@ -11,6 +11,7 @@ from qtuning.cli.terminal import (
     say,
 )
 from qtuning.errors import InputError
+from qtuning.records import Answer
 from qtuning.store.schema import Step
 from qtuning.tasks.kinds import kind_of_answer
 from qtuning.tasks.options import ANSWERS, DEFAULT_OPTIONS, ReadOptions, with_task_encoding
@@ -39,7 +40,7 @@ def predict(
     _require_one_input(texts, pairs, source, output, options)
     if texts:
         for answer in open_stream(context).predict(task, texts, pairs, at=at):
-            print_json(answer) if as_json else say(kind_of_answer(answer).spoken(answer))
+            print_json(answer) if as_json else say(_spoken(answer))
         return
     from qtuning.tasks.inputs import read_inputs
     from qtuning.tasks.outputs import write_answers
@@ -75,7 +76,11 @@ def route(
         if as_json:
             print_json(answer)
         else:
-            say(f"{answer['task']}: {kind_of_answer(answer).spoken(answer)}" if answer["task"] else "(no task fits)")
+            say(f"{answer['task']}: {_spoken(answer)}" if answer["task"] else "(no task fits)")
+
+
+def _spoken(answer: Answer) -> str:
+    return kind_of_answer(answer).spoken(answer) + (" [cut at the length limit]" if answer["cut"] else "")
 
 
 def _require_one_input(

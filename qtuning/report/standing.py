@@ -9,6 +9,7 @@ from typing import NamedTuple
 from qtuning.operations.ancestry import Ancestry, spelled_lineage
 from qtuning.operations.audit import history
 from qtuning.operations.breakdown import macro_f1_if_uneven, unpredicted_warning
+from qtuning.operations.scores import baseline_warning
 from qtuning.records import Influence
 from qtuning.report.arrivals import Unlearned
 from qtuning.results import LabelScore, LogEntry, Provenance
@@ -59,6 +60,7 @@ class LiveTask:
     held: list[Unlearned]
     tagged: dict[str, Learned]
     """By tag, the version that answers under it."""
+    baseline_warning: str | None
 
     @property
     def macro_f1(self) -> float | None:
@@ -112,6 +114,7 @@ class LiveTask:
         if forced := self.step.forced:
             why = f" ({forced.reason})" if forced.reason else ""
             yield f"{forced.by} forced this version over the quality gate{why}. The gate said: {forced.objection}"
+        yield self.baseline_warning
         yield from (arrival.concern for arrival in self.held)
         if self.weakest:
             label, own = self.weakest
@@ -137,6 +140,7 @@ def live_tasks(store: Store, head: Revision, log: Sequence[LogEntry], held: Sequ
             lineage=spelled_lineage(report.lineage or [*filter(None, [report.started_from])], ancestry.arrivals(step)),
             held=[arrival for arrival in held if arrival.task == name],
             tagged={tag: tasks[name] for tag, tasks in tags.items() if name in tasks},
+            baseline_warning=baseline_warning(learned),
         )
 
     return [live_task(learned) for learned in head.live]

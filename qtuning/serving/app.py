@@ -58,7 +58,12 @@ _UNAVAILABLE: dict[type[Exception], str] = {
     StoreError: "The store cannot give what this needs.",
     NotStoredError: "The feedback could not be stored, so send it again.",
 }
-_EXAMPLE = {"label": "lost_card", "probabilities": {"card_declined": 0.04, "lost_card": 0.96}, "unsure": False}
+_EXAMPLE = {
+    "label": "lost_card",
+    "probabilities": {"card_declined": 0.04, "lost_card": 0.96},
+    "unsure": False,
+    "cut": False,
+}
 _PAGE_POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:"
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]

@@ -85,12 +85,15 @@ class Result(Record):
     revision: int | None = Field(
         None, description="The revision that answered. Left out if it is the reply's, and the item named none."
     )
+    cut: bool = Field(False, description="Whether the text is over the length limit, beyond which nothing is read.")
 
 
 class Labelled(Result):
     label: str
     probabilities: dict[str, float]
-    unsure: bool | None = Field(description="Whether the text is unlike the task's rows; null if it cannot tell.")
+    unsure: bool | None = Field(
+        description="Whether the text is off topic or the answer misses unsure.precision. Null if it cannot tell."
+    )
 
 
 class Tagged(Result):
@@ -110,9 +113,7 @@ class Written(Result):
 class Answers(Record):
     revision: int
     results: list[Labelled | Tagged | Marked | Written | Result]
-    cut: list[int] = Field(
-        [], description="The items, from 0, that reach the length limit. Left out if there are none."
-    )
+    cut: list[int] = Field([], description="The items, from 0, that pass the length limit. Left out if there are none.")
 
 
 class ServedTask(Record):

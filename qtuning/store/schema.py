@@ -180,6 +180,8 @@ class Learned(Record):
     test_rows: int
     score: float
     untuned_score: float | None
+    commonest_score: float | None = None
+    """The accuracy of always naming the commonest label of the test rows."""
 
 
 class Check(Record):

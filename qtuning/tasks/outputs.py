@@ -31,6 +31,7 @@ _ENTITY = pa.struct(
 )
 _ANSWER_TYPES = {
     "unsure": pa.bool_(),
+    "cut": pa.bool_(),
     "labels": pa.list_(pa.string()),
     "entities": pa.list_(_ENTITY),
     "confidence": pa.float64(),

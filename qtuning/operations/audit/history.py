@@ -7,7 +7,7 @@ from qtuning.lineage.view import step_id
 from qtuning.operations.ancestry import Ancestry
 from qtuning.operations.breakdown import breakdown, with_matrix
 from qtuning.operations.inbox import pending
-from qtuning.operations.scores import average, logged_scores
+from qtuning.operations.scores import average, baseline_warning, logged_scores
 from qtuning.results import LogEntry, Provenance, QueueStatus, Shown, Status
 from qtuning.settings.keys import flatten
 from qtuning.store.encoding import sha256
@@ -33,6 +33,7 @@ def status(workspace: Workspace) -> Status:
         tags={name: tag.revision for name, tag in head.tags.items()},
         retired=head.retired.keys_by("revision"),
         releases={name: tag.tasks for name, tag in head.tags.items() if tag.tasks},
+        needs_attention={task.task: why for task in head.live if (why := baseline_warning(task))},
     )
 
 

@@ -33,7 +33,8 @@ class EntityReader:
         for text, encoding in zip(columns[0], self.tokenizer.encode_columns(columns), strict=True):
             words = split_words(text, encoding, self.values["window"], self.values["subwords"])
             first, *further = (Text(ids, [0] * len(ids), spans=spans) for ids, spans in words.windows)
-            found.append(first._replace(label=Row(words), further=tuple(further)))
+            cut = self.tokenizer.is_cut(encoding, [text])
+            found.append(first._replace(label=Row(words), further=tuple(further), cut=cut))
         return found
 
     def answers(self, texts: Sequence[Text], states: Sequence[Sequence[Any]]) -> list[Answer]:

@@ -188,7 +188,7 @@ function showAnswer(item, result, cut) {
   part("answer").classList.toggle("unsure", Boolean(result.unsure));
   if (result.unsure) {
     part("unsure").textContent =
-      "Unsure: this text is unlike the task's examples. The figures only compare the labels with each other, and none may fit.";
+      "Unsure: this text is unlike the task's examples, or the answer is too doubtful for the task's precision target. The figures only compare the labels with each other, and none may fit.";
   }
   if (cut) part("cut").textContent = "The text was cut at the task's length limit, and the rest was not read.";
   part("output").textContent = result.output === "" ? "(an empty output)" : result.output;
