@@ -7,6 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
+
+FEWEST_ROWS = 32
 
 
 def use_onednn(model: nn.Module) -> None:
@@ -19,7 +22,7 @@ def use_onednn(model: nn.Module) -> None:
 
 class _Linear(nn.Linear):
     def forward(self, states: Tensor) -> Tensor:
-        if torch.is_autocast_enabled("cpu") or not states.numel():
+        if torch.is_autocast_enabled("cpu"):
             return super().forward(states)
         if states.requires_grad:
             return _FrozenProduct.apply(states, self.weight, self.bias)
@@ -40,4 +43,12 @@ class _FrozenProduct(torch.autograd.Function):
 
 
 def _product(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
+    """oneDNN keeps a megabyte of code for each shape, so it gets one of four sizes an octave, and MKL the rest."""
+    rows = states.reshape(-1, states.shape[-1])
+    step = 1 << max(len(rows).bit_length() - 3, 0)
+    if (size := len(rows) // step * step) < FEWEST_ROWS:
+        return linear(states, weight, bias)
+    product = torch.ops.mkldnn._linear_pointwise(rows[:size], weight, bias, "none", [], "")
+    if size < len(rows):
+        product = torch.cat([product, linear(rows[size:], weight, bias)])
+    return product.view(*states.shape[:-1], -1)

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from qtuning.errors import DataError
+from qtuning.errors import DataError, SettingError
+from qtuning.inference.responder import Responder
+from qtuning.metrics.scores import mean_score
 from qtuning.operations.versions import rows_of
 from qtuning.records import Scores
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Learned
+from qtuning.store.schema import Learned, Step
+from qtuning.tasks.kinds import prediction
 from qtuning.tasks.twins import without_twins
 from qtuning.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from qtuning.inference.answerer import Answerer
+
+ONNX_ROWS = 500
+"""From this many rows on, loading a second engine pays for itself."""
 
 
 def score_unseen(answerer: Answerer, table: pa.Table, train: pa.Table) -> Scores:
@@ -28,8 +36,34 @@ def score_unseen(answerer: Answerer, table: pa.Table, train: pa.Table) -> Scores
 
 
 def rescore(workspace: Workspace, revision: Revision, tasks: Iterable[Learned]) -> dict[str, float]:
-    """Runs live tasks on their test rows again. An earlier release may have left one with none that counts."""
-    tables = ((task, rows_of(revision, task.task).scored) for task in tasks)
-    return {
-        task.task: workspace.answerer(revision, task.snapshot).score(rows).score for task, rows in tables if len(rows)
-    }
+    """Runs live tasks on their test rows again. An earlier release may have left one with none that counts.
+
+    Many rows go through ONNX Runtime, which is faster. Only where that does not confirm a task's score does torch run.
+    """
+    tasks, scores = list(tasks), {}
+    quick = sum(task.test_rows for task in tasks) >= ONNX_ROWS and _answers_in_onnx(workspace, revision)
+    for task in tasks:
+        if not len(rows := rows_of(revision, task.task).scored):
+            continue
+        if quick and _is_confirmed(workspace, revision, task, rows):
+            scores[task.task] = task.score
+        else:
+            scores[task.task] = workspace.answerer(revision, task.snapshot).score(rows).score
+    return scores
+
+
+def score_answers(responder: Responder, table: pa.Table, metric: str) -> float:
+    """The score of a task's answers on any engine."""
+    texts = (table[name].to_pylist() for name in ("text", "text_pair") if name in table.column_names)
+    return mean_score(table[responder.kind.truth].to_pylist(), [*map(prediction, responder.answer(*texts))], metric)
+
+
+def _answers_in_onnx(workspace: Workspace, revision: Revision) -> bool:
+    with suppress(SettingError):  # A setting that is wrong for answering must not stop the learning.
+        return workspace.machine.engine in ("auto", "onnx") and workspace.answering(revision).name == "onnx"
+    return False
+
+
+def _is_confirmed(workspace: Workspace, revision: Revision, task: Learned, rows: pa.Table) -> bool:
+    metric = revision.objects.load(task.step, Step).scores.metric
+    return math.isclose(score_answers(workspace.responder(revision, task.snapshot), rows, metric), task.score)

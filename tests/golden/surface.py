@@ -161,7 +161,7 @@ def _schema(schema, definitions):
         found |= {key: _schema(schema[key], definitions)} if isinstance(schema.get(key), dict) else {}
     found |= {f"item {place}": _schema(item, definitions) for place, item in enumerate(schema.get("prefixItems", ()))}
     for choice in schema.get("anyOf", ()):
-        found |= _schema(choice, definitions)
+        found = _merged(found, _schema(choice, definitions))
     return found
 
 
@@ -214,7 +214,9 @@ def _shape(value):
 
 
 def _merged(first, second):
-    shared = {key: _merged(first[key], second[key]) for key in first.keys() & second.keys() if first[key] is not True}
+    shared = {
+        key: _merged(first[key], second[key]) for key in first.keys() & second.keys() if isinstance(first[key], dict)
+    }
     return first | second | shared
 
 

@@ -21,6 +21,8 @@ def breaks(found, promised, path=""):
         return []
     if found is GONE:
         return [f"{path} is gone"]
+    if path.endswith("/question/required"):  # A request may leave out more than before.
+        return [] if all({*now} <= {*then} for now, then in zip(found, promised, strict=True)) else [f"{path} grew"]
     if not (isinstance(found, dict) and isinstance(promised, dict)):
         return [] if found == promised else [f"{path} was {promised!r} and is {found!r}"]
     return [one for key in promised for one in breaks(found.get(key, GONE), promised[key], f"{path}/{key}")]

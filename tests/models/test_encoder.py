@@ -148,6 +148,15 @@ def test_the_shared_layers_run_once_for_all_tasks_and_within_a_cache_for_all_pas
     assert passes == [(0, 7), (1, 70), (1, 70), (0, 7), (1, 7)]
 
 
+@pytest.mark.parametrize("rows", [5, 64, 77])
+def test_a_linear_layer_gives_torch_s_values_and_gradients_for_any_number_of_rows(rows):
+    layer = tiny_backbone().blocks[0].intermediate.dense
+    states, direction = torch.randn(1, rows, 32, requires_grad=True), torch.randn(1, rows, 64)
+    found, expected = layer(states), torch.nn.functional.linear(states, layer.weight, layer.bias)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(one, states, direction) for one in (found, expected)))
+
+
 def test_spans_get_the_mean_states_of_their_tokens(encoder):
     prompt, text = encoder.prepare(random_prompt(encoder, 3, late=True)), TEXTS[1]
     whole, (first, second) = encoder.read([prompt] * 2, [text, text._replace(spans=((0, 2), (2, 7)))])
