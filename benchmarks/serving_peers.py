@@ -3,6 +3,7 @@ probabilities as Python floats. The adapters and heads are untrained, which does
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import peft
@@ -55,19 +56,18 @@ class Stock:
         return self.together(batch, adapter_names=[task for task, _ in batch])
 
 
+def unprompted(responder: Responder, batch: Batch) -> list[Any]:
+    """The server's engine, which pads nothing, on whole texts with no prompt: the least that these rows can cost."""
+    texts = responder.readout.texts([[text for _, text in batch]], pieces=None)
+    return responder.model.answer([(responder.readout, responder.model.session.no_prompt, text) for text in texts])
+
+
 def contenders(answerers: dict[str, Answerer], responders: dict[str, Responder]) -> dict[str, Contender]:
     """`answerers` are in torch, and `responders` on the server's engine."""
-    last = list(responders.values())[-1]
-
-    def unprompted(batch: Batch) -> list[Any]:
-        """The server's engine, which pads nothing, with no prompt: the least that these rows can cost us."""
-        examples = last.encode([[text for _, text in batch]])
-        return last.model.answer([(last.readout, last.model.session.no_prompt, example) for example, _ in examples])
-
     lora = Stock(answerers, lambda: peft.LoraConfig(r=8, target_modules=["query", "value"]))
     return {
         "qtuning, no HTTP": lambda batch: answer_mixed([(responders[task], text, None) for task, text in batch]),
-        "bare model, same engine": unprompted,
+        "bare model, same engine": partial(unprompted, next(iter(responders.values()))),
         "bare model, transformers": Stock(answerers).together,
         "PEFT LoRA, mixed batches": lora.mixing,
         "PEFT LoRA, switching": lora.switching,

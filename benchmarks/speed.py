@@ -1,6 +1,6 @@
 """Training times, side by side in one run. The contenders take turns, and the median counts.
 
-    python -m benchmarks.speed DATA    # training with a full queue, against PEFT
+    python -m benchmarks.speed DATA    # training with a full queue, against PEFT's LoRA
 
 On the CPU the clock is the process's own, with one thread, so that other work on the machine counts for less.
 """
@@ -23,6 +23,7 @@ import torch
 from benchmarks.learners import Queue
 from benchmarks.streams import Dataset, read_stream
 from benchmarks.tables import RESULTS
+from qtuning.models.frozen_linear import use_onednn
 from qtuning.models.loader import choose_device, load_backbone
 from qtuning.models.pins import DEFAULT_MODEL, pin_model
 from qtuning.models.presets import new_settings
@@ -70,8 +71,11 @@ def against_peers(tasks: list[Dataset], model: str, machine: Machine, repeats: i
         peer.learn(task, progress)
 
     learners = {"default": ours}
-    for name in ("lora", "peft-prompt", "peft-prefix"):
-        learners[name] = partial(theirs, Embedder(backbone, settings, name, RATES[name], settings.prompt.length))
+    for name in ("lora", "lora-onednn"):
+        peer = Embedder(backbone, settings, "lora", RATES["lora"])
+        if name == "lora-onednn":
+            use_onednn(peer.bare)
+        learners[name] = partial(theirs, peer)
     clock = time.perf_counter if backbone.device.type == "cuda" else time.process_time
     seconds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name in [*learners] * repeats:

@@ -10,8 +10,7 @@ from benchmarks.tables import RESULTS, points, table
 TITLES = {
     "default": "qtuning",
     "lora": "PEFT LoRA, rank 8",
-    "peft-prompt": "PEFT prompt tuning",
-    "peft-prefix": "PEFT prefix tuning",
+    "lora-onednn": "The same, with our oneDNN kernels",
 }
 
 
