@@ -10,10 +10,13 @@ stages:
       - qtuning -C build/workspace add account_help data/support6/account_help
       - qtuning -C build/workspace add travel_desk data/support6/travel_desk
       - qtuning -C build/workspace add hr_helpdesk data/support6/hr_helpdesk
+      - qtuning -C build/workspace add calendar data/home2/calendar
+      - qtuning -C build/workspace add alarms data/home2/alarms
       - qtuning -C build/workspace ingest
       - qtuning -C build/workspace evaluate --json > build/scores.json
     deps:
       - data/support6
+      - data/home2
     outs:
       - build/store:
           cache: false

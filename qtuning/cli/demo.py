@@ -5,6 +5,7 @@ import io
 import json
 import shlex
 from collections.abc import Callable
+from contextlib import nullcontext, redirect_stdout
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from itertools import count
@@ -17,11 +18,15 @@ from qtuning.atomic import write_whole
 from qtuning.cli.terminal import say
 
 TASKS = ("card_issues", "payment_disputes", "transfers", "account_help", "travel_desk", "hr_helpdesk")
+ENTITY_TASKS = ("calendar", "alarms")
 SLOT_TASKS = ("GetWeather", "BookRestaurant", "PlayMusic", "AddToPlaylist")
 QUICK_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 """On intents like the samples it is as accurate as the default model, in half the time."""
 MENDED = "payment_disputes"
-QUESTION = "I left my wallet on the train and my card was in it"
+QUESTIONS = {
+    "card_issues": "I left my wallet on the train and my card was in it",
+    "alarms": "wake me at six thirty am next friday",
+}
 
 
 def demo(
@@ -33,16 +38,17 @@ def demo(
         bool, typer.Option("--transfer", help="Instead, show what extraction tasks gain from each other on Flan-T5.")
     ] = False,
 ) -> None:
-    """Learn six sample tasks through a queue of three, correct one, hold a bad file, roll back and verify."""
+    """Learn eight sample tasks, correct one, hold a bad file, roll back and verify."""
     if folder is None:
         names = (Path("demo" if number == 1 else f"demo-{number}") for number in count(1))
         folder = next(name for name in names if not name.exists())
 
-    def run(*arguments: str, shown: str | None = None, status: int = 0) -> None:
+    def run(*arguments: str, shown: str | None = None, status: int = 0, quiet: bool = False) -> None:
+        """`quiet` drops the command's tables, and keeps its progress and warnings."""
         if shown != "":
-            say()
             say(f"$ qtuning {shown or shlex.join(arguments)}")
-        code = context.find_root().command.main(["-C", str(folder), *arguments], standalone_mode=False) or 0
+        with redirect_stdout(io.StringIO()) if quiet else nullcontext():
+            code = context.find_root().command.main(["-C", str(folder), *arguments], standalone_mode=False) or 0
         if code != status:
             raise typer.Exit(code or 1)
 
@@ -64,33 +70,43 @@ def _transfer_story(run: Callable[..., None], folder: Path) -> None:
 
 
 def _main_story(run: Callable[..., None], folder: Path) -> None:
-    samples = files("qtuning") / "samples"
-    run("init", str(folder), "--model", QUICK_MODEL, "--set", "queue.size=3")
+    samples, entity_samples = (files("qtuning") / name for name in ("samples", "entity_samples"))
     truth, test = (_read(samples / MENDED / f"{split}.jsonl") for split in ("train", "test"))
     mistaken, review, bad = (str(folder / name) for name in (MENDED, "review.csv", "bad.csv"))
+
+    _tell("One frozen model learns six ticket queues and two entity tasks, one after another.")
+    run("init", str(folder), "--model", QUICK_MODEL, "--set", "queue.size=3")
     _write_csv(f"{mistaken}/train.csv", _mislabelled(truth, every=5))
     _write_csv(f"{mistaken}/test.csv", test)
-    for task in TASKS:
-        shown = f"add TASK samples/TASK  # six times, with some wrong labels in {MENDED}" if task == TASKS[0] else ""
-        run("add", task, mistaken if task == MENDED else str(samples / task), shown=shown)
-    run("ingest")
+    sources = {task: samples / task for task in TASKS} | {task: entity_samples / task for task in ENTITY_TASKS}
+    say(f"$ qtuning add TASK FOLDER  # for each. A fifth of the labels in {MENDED} are wrong.")
+    for task, source in sources.items():
+        run("add", task, mistaken if task == MENDED else str(source), shown="", quiet=True)
+    run("ingest", quiet=True)
 
-    run("review", MENDED, "--output", review)
+    _tell("Every task answers from that model, and the first has forgotten nothing.")
+    for task, text in QUESTIONS.items():
+        run("predict", task, text)
+    _tell(f"{ENTITY_TASKS[1]} has only 10 rows. It builds on the dates and times that {ENTITY_TASKS[0]} learned.")
+    run("evaluate", ENTITY_TASKS[1], "--transfer")
+
+    _tell("review finds the wrong labels, and the corrections come back. So does a bad export, which the gate holds.")
+    run("review", MENDED, "--output", review, quiet=True)
     _write_csv(review, _mended(review, truth))
-    run("add", MENDED, review, "--append", "--reason", "the review, with the sample's own labels filled in")
-    run("ingest")
-    run("diff", "6", "7")
-
+    run("add", MENDED, review, "--append")
     _write_csv(bad, _mislabelled(truth, every=1)[: len(truth) // 2])
-    run("add", MENDED, bad, "--append", "--reason", "a bad export, on purpose")
-    run("ingest", status=1)
-    run("discard", MENDED, "--yes")
+    run("add", MENDED, bad, "--append")
+    run("ingest", status=1, quiet=True)
+    run("discard", MENDED, "--yes", shown="", quiet=True)
 
-    run("evaluate")
-    run("predict", TASKS[0], QUESTION)
-    run("rollback", "4", "--yes")
-    run("rollback", "9", "--yes", "--reason", "undo the rollback")
+    _tell("Any change can be undone, and the whole history checked.")
+    run("rollback", str(len(sources)), "--yes")
     run("verify")
+
+
+def _tell(story: str) -> None:
+    say()
+    say(f"# {story}")
 
 
 def _read(file: Traversable) -> list[dict[str, str]]:
