@@ -8,7 +8,7 @@ from pathlib import Path
 
 class Results:
     def __init__(self, path: Path, seconds: float | None = None) -> None:
-        """After `seconds`, the next missing run ends the program with status 3. Starting it again goes on from there."""
+        """After `seconds`, the next missing run ends the program with status 3. A new start goes on from there."""
         self.path, self.deadline = path, seconds and time.monotonic() + seconds
         self.rows = [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
