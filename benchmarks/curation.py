@@ -1,7 +1,6 @@
 """What the loop of review and append is worth, through `Stream` itself with the default settings.
 
     python -m benchmarks.curation DATA suspects   # are flipped training labels among the first that `review` lists?
-    python -m benchmarks.curation DATA picks      # three rounds of `review --input`, against as many random rows
     python -m benchmarks.curation DATA appending  # the time to append 10 rows, against learning the merged task anew
     python -m benchmarks.curation DATA tables
 
@@ -38,7 +37,6 @@ TASKS = {
 }
 """The files that a task's training rows and its pool are drawn from. Its test file lies beside the first."""
 TEST_ROWS = 1000
-ROUNDS = 3
 
 Rows = list[dict[str, str]]
 
@@ -88,22 +86,6 @@ def suspects(task: Task) -> dict[str, float]:
     return {"found": len(flipped.intersection(listed)) / len(flipped)}
 
 
-def picks(task: Task) -> dict[str, float]:
-    """A round labels a row for each label, and at least 10."""
-    train, pool = task.drawn(5)
-    size, truth, scores = max(10, len(task.labels)), {row["text"]: row for row in pool}, {}
-    learn(task.stream, {"train": train, "test": task.test[:10]})
-    for arm in ("random", "review"):
-        stream = task.copy(arm)
-        for number in range(ROUNDS):
-            rows = pool[number * size : (number + 1) * size]
-            if arm == "review":
-                rows = [truth[row.text] for row in stream.review("task", [{"text": t} for t in truth], limit=size)]
-            learn(stream, rows, append=True)
-        scores[arm] = stream.evaluate("task", task.test).average
-    return scores | {"gain": scores["review"] - scores["random"]}
-
-
 def appending(task: Task) -> dict[str, float]:
     """Processor seconds of `add` and of learning, on copies of one stream that has the task."""
     train, rest = task.drawn(20 if len(task.labels) < 50 else 5)
@@ -117,14 +99,11 @@ def appending(task: Task) -> dict[str, float]:
     return seconds | {"ratio": seconds["append"] / seconds["anew"]}
 
 
-MEASURES: dict[str, Callable[[Task], dict[str, float]]] = {m.__name__: m for m in (suspects, picks, appending)}
+MEASURES: dict[str, Callable[[Task], dict[str, float]]] = {m.__name__: m for m in (suspects, appending)}
 
 
 COLUMNS = {
     "found": "Flips found, %",
-    "random": "Random rows, %",
-    "review": "Picked rows, %",
-    "gain": "Gain",
     "ratio": "Append",
 }
 
@@ -140,7 +119,7 @@ def summary(results: list[dict]) -> str:
     means["**Mean**"] = {key: fmean(figures) for key, figures in found.items() if figures}
 
     def cell(key: str, figure: float) -> str:
-        return f"{figure:.2f}" if key == "ratio" else points([figure], "+" * (key == "gain"))
+        return f"{figure:.2f}" if key == "ratio" else points([figure])
 
     lines = [[task, *(cell(key, own[key]) if key in own else "" for key in COLUMNS)] for task, own in means.items()]
     return table(["Task", *COLUMNS.values()], lines)

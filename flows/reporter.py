@@ -61,7 +61,7 @@ def describe(outcome: Outcome, reason: str | None = HELD_REASON) -> str:
         return f"revision {outcome.revision}: {outcome.task} is held. {reason}"
     if outcome.kind == "skip":
         return f"revision {outcome.revision}: arrival {outcome.arrival} changes no row of {outcome.task}"
-    return f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task].score:.3f}"
+    return f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task]}"
 
 
 def listed(tasks: Sequence[str]) -> str:
@@ -74,5 +74,5 @@ def _artifact(outcome: Outcome) -> str:
     if outcome.scores:
         lines += ["| task | score | |", "|---|---|---|"]
         for task, logged in outcome.scores.items():
-            lines.append(f"| `{task}` | {logged.score:.3f} | {'carried forward' * logged.carried} |")
+            lines.append(f"| `{task}` | {logged} | {'carried forward' * logged.carried} |")
     return "\n".join(lines)

@@ -75,11 +75,13 @@ class Coverage(Record):
 class Scores(Record):
     """How one snapshot did on one set of rows."""
 
-    score: float
-    """The task's own measure, from 0 to 1, higher is better."""
+    score: float | None
+    """The task's own measure, from 0 to 1, higher is better. None where there is no labelled row to score it on."""
     metric: str
     """What `score` measures."""
     rows: int
+    estimated: bool = False
+    """Whether the task has no test rows, and these are from cross-validation on its training rows."""
     left_out: int = 0
     """Test rows that do not count, because a training row is their twin."""
     metrics: dict[str, float]
@@ -97,6 +99,12 @@ class Scores(Record):
     """How far the best label's probability is from how often it is right, on average over ten bins."""
     coverage: tuple[Coverage, ...] = ()
 
+    @property
+    def measured(self) -> float:
+        """The score, where it is known to come from rows."""
+        assert self.score is not None
+        return self.score
+
 
 class Relabel(Record):
     old: str
@@ -112,6 +120,10 @@ class RowChanges(Record):
     """Rows that get another label or target."""
     dropped: int = 0
     new_labels: tuple[str, ...] = ()
+    unlabelled: int = 0
+    """Texts that join or leave the pool."""
+    names: int = 0
+    """Labels whose name or description is given, changed or taken back."""
 
     @property
     def takes_back(self) -> bool:
@@ -121,7 +133,7 @@ class RowChanges(Record):
     def describe(self) -> str:
         """It quotes no label, so it can go into the log."""
         counts = {"rows added": self.added, "corrected": self.corrected, "dropped": self.dropped}
-        counts["new labels"] = len(self.new_labels)
+        counts |= {"new labels": len(self.new_labels), "unlabelled texts": self.unlabelled, "label names": self.names}
         return ", ".join(f"{what}: {count:,}" for what, count in counts.items() if count) or "no row changes"
 
 

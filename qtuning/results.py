@@ -68,9 +68,15 @@ class Added(Record):
 
 
 class LoggedScore(Record):
-    score: float
+    score: float | None
+    """None for a task with no labelled row to score it on."""
     carried: bool
     """True where the snapshot was not run again at this revision."""
+    estimated: bool = False
+    """Whether the task has no test rows, and the score is from cross-validation."""
+
+    def __str__(self) -> str:
+        return "no score" if self.score is None else f"{self.score:.3f}{' (estimated)' if self.estimated else ''}"
 
 
 class Outcome(Record):
@@ -138,11 +144,9 @@ class Drift(AnswerProfile):
 
 
 class TaskEvaluation(Scores, Breakdown):
-    score: float | None  # type: ignore[assignment]
-    """None on rows without labels."""
     drift: Drift | None = None
     """Only on rows without labels."""
-    learned_score: float
+    learned_score: float | None
     """On its own test rows, when it was learned."""
     alone_score: float | None = None
     """On the same rows, trained with no earlier task. Only where `transfer` was asked for."""
@@ -315,7 +319,7 @@ class Change(Record):
     restored: list[str] = []
     """Tasks that answer from a snapshot of the past."""
     relearned: list[str] = []
-    scores: dict[str, tuple[float, float]] = {}
+    scores: dict[str, tuple[float | None, float | None]] = {}
     """Of those that were learned again, before and after, once the change is published."""
     held: list[str] = []
     relearned_by_tag: dict[str, list[str]] = {}
@@ -346,8 +350,8 @@ class Replay(Record):
     step: str
     task: str
     identical: bool
-    logged_score: float
-    score: float
+    logged_score: float | None
+    score: float | None
     differences: list[str]
     """Versions and devices that differ from the logged ones."""
 
@@ -382,7 +386,7 @@ class Exported(Record):
 class RebuiltTask(Record):
     """Both scores are on the same test rows."""
 
-    before: float
+    before: float | None
     after: float | None
     """None while it is held, and in a dry run if it has yet to be learned."""
     changed: bool

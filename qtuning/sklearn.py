@@ -23,6 +23,7 @@ from qtuning.records import ModelPin
 from qtuning.settings import Machine, Settings
 from qtuning.settings.keys import changed, split_local
 from qtuning.store.encoding import sha256
+from qtuning.tasks.twins import without_twins
 
 __all__ = ["QTuningClassifier"]
 
@@ -48,6 +49,9 @@ class QTuningClassifier(ClassifierMixin, BaseEstimator):
     `X` is a list of texts, or a table with one column of them, or with two for pairs. `settings` has any setting by its
     dotted key. The other parameters are the main settings: each wins over `settings`, unless it is None.
 
+    A text whose label is -1 is unlabelled, as in scikit-learn's semi-supervised estimators, unless that would leave
+    only one class. `unlabelled` is that marker, and None makes every value a class.
+
     Labels that are words teach more than numbers do. Each `fit` starts afresh: only a `Stream` builds on earlier tasks.
     """
 
@@ -63,6 +67,7 @@ class QTuningClassifier(ClassifierMixin, BaseEstimator):
         prompt_length: int | None = None,
         device: str | None = None,
         random_state: int | np.random.RandomState | None = None,
+        unlabelled: int | str | None = -1,
     ) -> None:
         self.model = model
         self.settings = settings
@@ -73,6 +78,7 @@ class QTuningClassifier(ClassifierMixin, BaseEstimator):
         self.prompt_length = prompt_length
         self.device = device
         self.random_state = random_state
+        self.unlabelled = unlabelled
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Only the ratios of the weights count, and a row of weight 0 is left out."""
@@ -82,14 +88,15 @@ class QTuningClassifier(ClassifierMixin, BaseEstimator):
         self.__dict__.pop("snapshot_", None)  # A fit that fails must not leave the old answers under new column names.
         with _as_value_errors():
             columns = self._checked_columns(X, reset=True)
-            truth = _labels(y, len(columns[0]))
-            weights = _weights(sample_weight, truth)
+            truth, known = _labels(y, len(columns[0]), self.unlabelled)
+            weights = _weights(sample_weight, truth, known)
             shared, local = split_local(self._changes())
             pin, machine = _pinned(str(self.model)), changed(Machine(), local)
             settings, labels = new_settings(pin, shared), [str(label) for label in truth]
-            table = pa.table([*columns, labels], [*["text", "text_pair"][: len(columns)], "label"])
+            texts = pa.table(columns, ["text", "text_pair"][: len(columns)])
+            table, pool = texts.filter(known).append_column("label", [labels]), texts.filter(~known)
             backbone = _in_torch(pin, _fixed(settings), machine).backbone
-            task = Task("task", "classification", table, weights=weights)
+            task = Task("task", "classification", table, weights=weights, pool=without_twins(pool, table) or None)
             self.snapshot_ = train(backbone, None, task, settings).snapshot
         self.classes_, self._engine = np.unique(truth), (pin, _fixed(settings), machine)
         return self
@@ -154,31 +161,34 @@ def _columns(given: Any) -> list[list[str]]:
     return [checked_texts(column, what) for column, what in zip(table.T, ("text", "second text"), strict=False)]
 
 
-def _labels(given: Any, texts: int) -> np.ndarray:
-    for place, label in enumerate(column_or_1d(np.asarray(given, dtype=object))):
+def _labels(given: Any, texts: int, unlabelled: object) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of the texts that have one, and for each text whether it has."""
+    values = column_or_1d(np.asarray(given, dtype=object))
+    for place, label in enumerate(values):
         if not isinstance(label, str | int | float | np.number | np.bool_) or label != label:
             raise InputError(f"The label at position {place} is {label!r:.60}. Give each text one label.")
-    labels = np.array(np.ravel(given).tolist())
+    known = (values != unlabelled) | (len({*values} - {unlabelled}) < 2)
+    labels = np.array(values[known].tolist())
     if type_of_target(labels) == "continuous":
         raise InputError("The labels are continuous fractions, and this is a classifier. Give classes.")
-    if len(labels) != texts or len(set(labels)) < 2:
+    if len(values) != texts or len(set(labels)) < 2:
         raise InputError(
-            f"There are {texts} texts, and {len(labels)} labels of {len(set(labels))} kinds. "
+            f"There are {texts} texts, and {len(values)} labels of {len(set(labels))} kinds. "
             "Give one for each text, of two kinds or more."
         )
-    return labels
+    return labels, known
 
 
-def _weights(given: Any, labels: np.ndarray) -> list[float] | None:
-    """The weights as a list. Training checks their values."""
+def _weights(given: Any, labels: np.ndarray, known: np.ndarray) -> list[float] | None:
+    """The labelled texts' weights. Training checks their values."""
     if given is None:
         return None
-    weights = np.full(len(labels), float(given)) if np.ndim(given) == 0 else np.asarray(given, dtype=float)
-    if weights.shape != labels.shape:
-        raise InputError(f"sample_weight has the shape {weights.shape}. Give one for each of the {len(labels)} texts.")
-    if len(set(labels[weights != 0])) < 2:
+    weights = np.full(len(known), float(given)) if np.ndim(given) == 0 else np.asarray(given, dtype=float)
+    if weights.shape != known.shape:
+        raise InputError(f"sample_weight has the shape {weights.shape}. Give one for each of the {len(known)} texts.")
+    if len(set(labels[weights[known] != 0])) < 2:
         raise InputError("sample_weight is zero for all labels, or for all but one. Give two labels some weight.")
-    return weights.tolist()
+    return weights[known].tolist()
 
 
 def _pinned(model: str) -> ModelPin:

@@ -100,8 +100,10 @@ class Stream:
     def add(
         self,
         name: str,
-        source: Any,
+        source: Any = None,
         *,
+        labels: Any = None,
+        unlabelled: Any = None,
         options: ReadOptions = DEFAULT_OPTIONS,
         settings: Mapping[str, Any] | None = None,
         append: bool = False,
@@ -114,17 +116,23 @@ class Stream:
         The rows are the task's whole file: earlier appends and relabels are applied to them again, and they are refused
         if they would lose a label or many rows. With `append` they join the task or correct its labels. With `replace`
         the task becomes exactly these rows. `confirm` sees what would change, and nothing does unless it returns True.
+
+        `labels` names labels, which then need no rows: a file, a list of names, or a dict of descriptions. `unlabelled`
+        is any source of texts, or a list of them.
         """
         from qtuning.operations.curate import arrival
         from qtuning.operations.curate.submission import Request
+        from qtuning.tasks.reader import Sources
 
+        if source is None and labels is None and unlabelled is None:
+            raise InputError("Give the task's rows, its labels with --labels, or texts with --unlabelled.")
         if append and replace:
             raise InputError("--append keeps the task's rows and --replace drops them. Give one of the two.")
         take, request = (
             arrival.append if append else arrival.add,
             Request(settings or {}, reason, confirm, None, replace),
         )
-        return self._arrived(take(self._workspace, name, source, options, request))
+        return self._arrived(take(self._workspace, name, Sources(source, labels, unlabelled), options, request))
 
     def relabel(
         self,

@@ -129,3 +129,13 @@ def test_a_grid_search_reaches_the_main_settings(classifier):
     }
     assert len({snapshot(), *(snapshot(**{name: value}) for name, value in changes.items())}) == 1 + len(changes)
     assert snapshot(steps=3) == snapshot(settings={"train.steps": 3})
+
+
+def test_a_label_of_minus_one_marks_a_text_of_the_pool():
+    table, model = tiny_task(60), {"model": tiny_pin().id, "steps": 1}
+    texts, names = table["text"].to_pylist(), table["label"].to_pylist()
+    few = QTuningClassifier(**model).fit(texts[:3], names[:3])
+    semi = QTuningClassifier(**model).fit(texts, np.array([*names[:3], *[-1] * 57], dtype=object))
+    assert list(semi.classes_) == sorted({*names}) and semi.score(texts, names) > few.score(texts, names)
+    assert list(QTuningClassifier(**model).fit(texts[:6], [-1, 1] * 3).classes_) == [-1, 1]
+    assert list(QTuningClassifier(**model, unlabelled=None).fit(texts[:6], [-1, 0, 1] * 2).classes_) == [-1, 0, 1]

@@ -128,7 +128,10 @@ def verify(
         say(f"Intact: revisions 0 to {result.revision} and {result.objects} objects. The head is {result.hash}.")
     for again in result.replays:
         verdict = "the same prompt, bit for bit" if again.identical else "ANOTHER prompt"
-        say(f"Replaying {again.task} gave {verdict}: {again.score:.3f} against the logged {again.logged_score:.3f}.")
+        say(
+            f"Replaying {again.task} gave {verdict}: {figure(again.score)} "
+            f"against the logged {figure(again.logged_score)}."
+        )
         for difference in again.differences:
             say(f"  {difference}")
     raise typer.Exit(0 if result.ok else 1)
@@ -200,7 +203,8 @@ def _provenance(step: Provenance) -> Iterator[tuple[str, str]]:
     )
     yield "size", f"{run.trained_parameters:,} numbers trained, {step.stored_bytes:,} bytes stored"
     measures = ", ".join(f"{name} {value:.3f}" for name, value in step.scores.metrics.items())
-    yield "scores", f"{measures}; {figure(step.untuned_score)} with no prompt"
+    basis = " by cross-validation" if step.scores.estimated else f"; {figure(step.untuned_score)} with no prompt"
+    yield "scores", measures + basis if measures else "none, since it has no labelled row to test on"
     if step.scores.left_out:
         yield "left out", f"{step.scores.left_out:,} test rows that are also in training"
     if forced := step.forced:

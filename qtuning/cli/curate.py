@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from qtuning.cli.arguments import At, DryRun, Json, Output, Reason, Set, Source, Task, Yes, open_stream, reads_rows
+from qtuning.cli.arguments import At, DryRun, Json, Output, Reason, Set, Task, Yes, open_stream, reads_rows
 from qtuning.cli.terminal import end_if_json, excerpt, note, print_some, rows_counter, say, truth_of, warn, worded
 from qtuning.errors import InputError
 from qtuning.results import Added
@@ -21,7 +21,13 @@ def add(
     context: typer.Context,
     options: ReadOptions,
     name: Task,
-    source: Source,
+    source: Annotated[
+        str | None, typer.Argument(metavar="[PATH]", help="Labelled rows: a file, a folder, a URL or a Hub id.")
+    ] = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A name a line, or a table of label and description.")
+    ] = None,
+    unlabelled: Annotated[str | None, typer.Option(metavar="FILE", help="Texts with no label, to learn from.")] = None,
     append: Annotated[bool, typer.Option("--append", help="Add rows to the task, or correct their labels.")] = False,
     replace: Annotated[
         bool, typer.Option("--replace", help="Make the task exactly these rows, even with fewer rows or labels.")
@@ -33,7 +39,8 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Check a task and put it in the inbox. A new whole file keeps the task's appends and relabels."""
-    arrive = partial(open_stream(context).add, name, source, options=options, append=append, replace=replace)
+    arrive = partial(open_stream(context).add, name, source, labels=labels, unlabelled=unlabelled, options=options)
+    arrive = partial(arrive, append=append, replace=replace)
     _arrive(arrive, settings, dry_run, reason, as_json)
 
 
@@ -111,7 +118,7 @@ def _arrive(
         erased = f" Erased rows left out: {added.erased:,}." if added.erased else ""
         say(f"Nothing to do for {added.task}: {same} arrival {added.arrival}.{erased}")
         return
-    counts = ", ".join(f"{count:,} {split}" for split, count in added.rows.items() if count)
+    counts = ", ".join(f"{count:,} {split}" for split, count in added.rows.items() if count) or "no"
     heading = (
         f"{added.task} waits in the inbox as arrival {added.arrival}" if added.queued else f"Dry run for {added.task}"
     )
@@ -124,6 +131,8 @@ def _changes(added: Added) -> str:
         found.append(f"rows added: {changes.added:,}, corrected: {changes.corrected:,}, dropped: {changes.dropped:,}")
         more = ", ..." if changes.new_labels[20:] else ""
         found.append(f"new labels: {', '.join(changes.new_labels[:20]) or 'none'}{more}")
+        if changes.unlabelled:
+            found.append(f"unlabelled texts changed: {changes.unlabelled:,}")
     if added.erased:
         found.append(f"erased rows left out: {added.erased:,}")
     return f" ({'; '.join(found)})" if found else ""

@@ -70,7 +70,7 @@ def announce(outcome: Outcome) -> None:
     if outcome.kind == "skip":
         note(f"revision {outcome.revision}: arrival {outcome.arrival} changes no row of {outcome.task}")
         return
-    line = f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task].score:.3f}"
+    line = f"revision {outcome.revision}: learned {outcome.task}, {outcome.scores[outcome.task]}"
     if outcome.macro_f1 is not None:
         line += f", macro-F1 {outcome.macro_f1:.3f}"
     if outcome.left_out:
@@ -92,7 +92,7 @@ def print_scores(outcomes: Sequence[Outcome]) -> None:
 
     def cell(outcome: Outcome, task: str) -> str:
         logged = outcome.scores.get(task)
-        return f"{logged.score:.3f}{'*' * logged.carried}" if logged else ""
+        return f"{'~' * logged.estimated}{figure(logged.score)}{'*' * logged.carried}" if logged else ""
 
     rows = [(task, *(cell(outcome, task) for outcome in shown)) for task in shown[-1].scores]
     averages = (figure(average(logged.score for logged in outcome.scores.values())) for outcome in shown)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from qtuning.cli.arguments import DryRun, Json, Reason, Rev, Task, Yes, open_stream
-from qtuning.cli.terminal import end_if_json, errors, note, progress_bar, say, spelled, warn
+from qtuning.cli.terminal import end_if_json, errors, figure, note, progress_bar, say, spelled, warn
 from qtuning.errors import InputError, QTuningError
 from qtuning.operations.ingest.job import Progress
 from qtuning.results import Change
@@ -176,4 +176,4 @@ def _describe(change: Change, heading: str, write: Callable[[str], None]) -> Non
         if names:
             write(f"  {effect}: {', '.join(names)}")
     for name, (before, after) in change.scores.items():
-        write(f"  learned again: {name}, from {before:.3f} to {after:.3f}")
+        write(f"  learned again: {name}, from {figure(before)} to {figure(after)}")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from qtuning.exports.export import Manifest
 from qtuning.models.families import FAMILIES
 from qtuning.models.tokens.frames import ANSWER_MARKER
+from qtuning.records import Scores
 from qtuning.results import Provenance
 from qtuning.tasks.kinds import KINDS
 
@@ -43,9 +44,9 @@ def _card(
         *usage,
         *(["## Labels", _block((str(number), label) for number, label in enumerate(labels))] if labels else []),
         "## Scores",
-        f"On the task's {scores.rows} test rows, when it was learned."
+        _basis(scores)
         + (f" Another {scores.left_out} were left out, since they are also in training." if scores.left_out else ""),
-        _block(measures),
+        *([_block(measures)] if measures else []),
         *(_block([("warning:", text)]) for text in step.training.warnings),
         "## Lineage",
         "The prompt was trained on top of the stream's earlier prompts, so their data has shaped it too.",
@@ -55,6 +56,14 @@ def _card(
         *more,
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _basis(scores: Scores) -> str:
+    if scores.score is None:
+        return "It has no score, since it had no labelled row to test on."
+    if scores.estimated:
+        return f"It had no test rows. These are estimates, by cross-validation on its {scores.rows} training rows."
+    return f"On the task's {scores.rows} test rows, when it was learned."
 
 
 def _lineage(manifest: Manifest, step: Provenance) -> list[tuple[str, str]]:

@@ -19,6 +19,9 @@ DATA = "lineage/data"
 START = "start"
 """The parent of a first step. Its memory is an empty file."""
 
+NO_DATA, EXTRAS = "none", ("unlabelled", "names")
+"""A step with no pool or no names of labels depends on an empty file in this folder."""
+
 PIPELINE = """\
 # qtuning writes this pipeline from the stream's log. A stage trains one step again and never publishes.
 vars:
@@ -34,6 +37,8 @@ stages:
         - lineage/data/${item.arrival}/train.parquet
         - lineage/data/${item.arrival}/validation.parquet
         - lineage/data/${item.arrival}/test.parquet
+        - lineage/data/${item.unlabelled}/unlabelled.parquet
+        - lineage/data/${item.names}/names.parquet
       outs:
         - lineage/steps/${item.id}/snapshot.safetensors:
             push: false
@@ -72,7 +77,7 @@ def write_view(root: Path, store: Store, head: int, index_file: Path) -> None:
 
 
 def is_outdated(root: Path) -> bool:
-    """Whether qtuning 0.2 or earlier wrote the view. Its remote is then the record itself."""
+    """Whether qtuning 0.1 wrote the view. Its remote is then the record itself."""
     return (root / "dvc.yaml").exists() and b"push: false" not in (root / "dvc.yaml").read_bytes()
 
 
@@ -95,10 +100,13 @@ def _extend(root: Path, store: Store, head: int, index: dict[str, Any]) -> dict[
                 continue
             name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', step.task)}-{step_id(ref)}"
             steps[name] = {"id": step_id(ref), "parent": step_id(step.parent), "arrival": data_id(step)}
+            steps[name] |= {table: data_id(step) if table in step.data.splits else NO_DATA for table in EXTRAS}
             stages[f"learn@{name}"] = _write_step(root, store.objects, ref, step)
     if not (root / ".dvcignore").exists():  # It is the user's to extend.
         write_whole(root / ".dvcignore", b"/.qtuning/\n/store/\n")
     write_whole(root / STEPS / START / "memory.safetensors", b"")
+    for table in EXTRAS:
+        write_whole(root / DATA / NO_DATA / f"{table}.parquet", b"")
     write_whole(root / f"{STEPS}.json", files.document({"steps": steps}))
     write_whole(root / "dvc.lock", files.document({"schema": "2.0", "stages": stages}))
     write_whole(root / "dvc.yaml", PIPELINE.encode())
@@ -123,6 +131,7 @@ def _write_step(root: Path, objects: Objects, logged: Ref, step: Step) -> dict[s
         f"{STEPS}/{name}/step.json": ref,
         f"{STEPS}/{step_id(step.parent)}/memory.safetensors": objects.current(training.before or Ref.of(b"")),
         **{f"{DATA}/{path}": part for path, part in splits.items()},
+        **{f"{DATA}/{NO_DATA}/{table}.parquet": Ref.of(b"") for table in EXTRAS if table not in step.data.splits},
     }
     outs = {"snapshot.safetensors": training.snapshot, "memory.safetensors": objects.current(training.memory)}
     outs["metrics.json"] = step.metrics

@@ -86,7 +86,7 @@ class VersionPair:
         """Plain text has no right or wrong rows, so the sign test is on the scores of blocks of rows."""
         sides, size = (self.before.answerer, self.after.answerer), math.ceil(len(table) / TEXT_BLOCKS)
         blocks = [table.slice(start, size) for start in range(0, len(table), size)]
-        scores = [[side.score(block).score for side in sides] for block in blocks]
+        scores = [[side.score(block).measured for side in sides] for block in blocks]
         before, after = (side.score(table).score for side in sides)
         return {"before": before, "after": after, "conclusive": _is_conclusive([b > a for a, b in scores if a != b])}
 

@@ -63,10 +63,10 @@ def without_erased(head: Revision, task: str, rows: TaskData, *, lifting: bool) 
     if (is_erased := erased_test(head, task, lifting=lifting)) is None:
         return rows, 0
     tables = {}
-    for split, table in rows.splits.items():
+    for split, table in rows.tables.items():
         allowed = [not is_erased(row) for batch in table.to_batches(8192) for row in batch.to_pylist()]
         tables[split] = table.filter(pa.array(allowed, pa.bool_()))
-    erased = sum(rows.counts.values()) - sum(map(len, tables.values()))
+    erased = sum(map(len, rows.tables.values())) - sum(map(len, tables.values()))
     return replace(rows, **tables) if erased else rows, erased
 
 

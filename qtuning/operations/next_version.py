@@ -9,16 +9,26 @@ from qtuning.errors import DamagedStoreError, DataError, ErasedError, VersionErr
 from qtuning.operations.configuration import arrival_settings
 from qtuning.operations.exclusions import without_erased
 from qtuning.operations.inbox import pending
-from qtuning.operations.versions import Version, arrivals_behind, last_file, load_rows, relabels_in, stored_version
+from qtuning.operations.versions import (
+    Version,
+    arrivals_behind,
+    last_file,
+    last_given,
+    load_rows,
+    relabels_in,
+    stored_version,
+)
 from qtuning.records import Edit, Relabel, RowChanges
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival
 from qtuning.store.store import Store
 from qtuning.tasks.data import TaskData
+from qtuning.tasks.extras_merge import with_extras_kept
 from qtuning.tasks.merge import appended, relabelled, require_learnable, without_repeats
 from qtuning.tasks.names import undated_names
+from qtuning.tasks.reader import with_test_rows
 from qtuning.tasks.spelling import labels_in_use, respelled
-from qtuning.tasks.whole_file import changes_between, losses, same_rows, with_edits
+from qtuning.tasks.whole_file import changes_between, keeping_trained, losses, same_rows, with_edits
 
 
 def next_version(
@@ -30,7 +40,7 @@ def next_version(
     """
     _require_wanted(store, head, base, arrival)
     version = _applied(store, head, base, arrival, rows)
-    if base and version.edit and version.edit.whole and not arrival.replace:
+    if base and version.edit and (version.edit.whole or arrival.keeps_rows) and not arrival.replace:
         if not base.retired and (lost := losses(base.rows, version.rows, version.edit.changes)):
             raise loss_error(arrival, f"As the whole of {arrival.task}, it would {' and '.join(lost)}.")
         require_learnable(version.rows)
@@ -108,10 +118,16 @@ def _applied(store: Store, head: Revision, base: Version | None, arrival: Arriva
         if arrival.append:
             made, changes = _append(store, head, base, arrival, rows, arrival_settings(head, arrival.number, own).seed)
             unchanged = changes == RowChanges()
+        elif base and arrival.keeps_rows:
+            given = respelled(rows, labels_in_use(base.rows))
+            made = replace(base.rows, names=given.names, unlabelled=given.unlabelled, notes=given.notes)
+            made = _with_extras_kept(store, _history(store, head, base), made, base)
+            unchanged = (changes := changes_between(base.rows, made)) == RowChanges()
         elif base:
             made, unchanged = _whole_file(store, head, base, arrival, rows)
             changes = changes_between(base.rows, made)
         else:
+            rows = with_test_rows("It", rows, 0) if arrival.keeps_rows else rows
             return Version(arrival.number, rows, own, since=(arrival,))
     how = {"relabel": arrival.relabel, "whole": not arrival.is_edit, "replace": arrival.replace}
     edit = Edit.model_validate({"base": base and base.arrival, "changes": changes, "settings": own, **how})
@@ -159,7 +175,14 @@ def _whole_file(store: Store, head: Revision, base: Version, arrival: Arrival, r
     rows, before = respelled(rows, known), store.inbox.get(number) if number else None
     previous = respelled(_rows(store, before), known) if before and before.data else None
     made = with_edits(rows, previous, base.rows, relabels) if is_edited or arrival.is_rebuilt else rows
+    if not rows.own_test and (base.rows.filling or rows.filling):
+        made = keeping_trained(made, base.rows)
+    made = _with_extras_kept(store, history, made, base)
     return made, previous is not None and same_rows(rows, previous) and same_rows(made, base.rows)
+
+
+def _with_extras_kept(store: Store, history: list[Arrival], rows: TaskData, base: Version) -> TaskData:
+    return with_extras_kept(rows, base.rows, *(last_given(store, history, table) for table in ("names", "unlabelled")))
 
 
 def _known_spellings(base: Version, relabels: Sequence[Relabel]) -> dict[str, int]:

@@ -9,8 +9,11 @@ from qtuning.store.schema import Learned
 
 
 def logged_scores(revision: Revision) -> dict[str, LoggedScore]:
-    checks = ((task.task, revision.checks[task.task]) for task in revision.live)
-    return {name: LoggedScore(score=check.score, carried=check.revision != revision.number) for name, check in checks}
+    checks = ((task, revision.checks[task.task]) for task in revision.live)
+    return {
+        task.task: LoggedScore(score=check.score, carried=check.revision != revision.number, estimated=task.estimated)
+        for task, check in checks
+    }
 
 
 def baseline_warning(task: Learned) -> str | None:
@@ -20,13 +23,14 @@ def baseline_warning(task: Learned) -> str | None:
         "the model with no prompt": task.untuned_score,
     }
     for name, score in baselines.items():
-        if score is not None and task.score <= score and task.score < 1:
+        if score is not None and task.score is not None and task.score <= score and task.score < 1:
             return f"It scores {task.score:.3f}, no better than {name} ({score:.3f}). Add rows, or review the labels."
     return None
 
 
-def average(scores: Iterable[float]) -> float | None:
-    values = list(scores)
+def average(scores: Iterable[float | None]) -> float | None:
+    """The mean of those that are known."""
+    values = [score for score in scores if score is not None]
     return fmean(values) if values else None
 
 

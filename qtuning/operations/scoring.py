@@ -14,8 +14,10 @@ from qtuning.inference.responder import Responder
 from qtuning.metrics.scores import mean_score
 from qtuning.operations.versions import rows_of
 from qtuning.records import Scores
+from qtuning.settings.method import MethodSettings
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Learned, Step
+from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import prediction
 from qtuning.tasks.twins import without_twins
 from qtuning.workspace.workspace import Workspace
@@ -35,8 +37,19 @@ def score_unseen(answerer: Answerer, table: pa.Table, train: pa.Table) -> Scores
     return answerer.score(unseen).model_copy(update={"left_out": len(table) - len(unseen)})
 
 
+def score_version(answerer: Answerer, rows: TaskData, settings: MethodSettings) -> Scores:
+    """A new version's scores: on its test rows, or by cross-validation if none of those counts."""
+    from qtuning.training.estimate import estimated_scores
+    from qtuning.training.task import Task
+
+    if len(rows.scored):
+        return score_unseen(answerer, rows.test, rows.train)
+    left_out = len(rows.test) - len(without_twins(rows.test, rows.train))
+    return estimated_scores(answerer.backbone, Task.of("", rows), settings).model_copy(update={"left_out": left_out})
+
+
 def rescore(workspace: Workspace, revision: Revision, tasks: Iterable[Learned]) -> dict[str, float]:
-    """Runs live tasks on their test rows again. An earlier release may have left one with none that counts.
+    """Runs those of the live tasks that have test rows on them again.
 
     Many rows go through ONNX Runtime, which is faster. Only where that does not confirm a task's score does torch run.
     """
@@ -45,10 +58,10 @@ def rescore(workspace: Workspace, revision: Revision, tasks: Iterable[Learned]) 
     for task in tasks:
         if not len(rows := rows_of(revision, task.task).scored):
             continue
-        if quick and _is_confirmed(workspace, revision, task, rows):
+        if quick and task.score is not None and _is_confirmed(workspace, revision, task, rows):
             scores[task.task] = task.score
         else:
-            scores[task.task] = workspace.answerer(revision, task.snapshot).score(rows).score
+            scores[task.task] = workspace.answerer(revision, task.snapshot).score(rows).measured
     return scores
 
 
@@ -66,4 +79,4 @@ def _answers_in_onnx(workspace: Workspace, revision: Revision) -> bool:
 
 def _is_confirmed(workspace: Workspace, revision: Revision, task: Learned, rows: pa.Table) -> bool:
     metric = revision.objects.load(task.step, Step).scores.metric
-    return math.isclose(score_answers(workspace.responder(revision, task.snapshot), rows, metric), task.score)
+    return math.isclose(score_answers(workspace.responder(revision, task.snapshot), rows, metric), task.score or 0)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from qtuning.records import Edit, Relabel
 from qtuning.store.objects import Objects
 from qtuning.store.revision import Revision
@@ -10,7 +12,7 @@ from qtuning.store.schema import Arrival, Data, Learned, Step
 from qtuning.store.store import Store
 from qtuning.tasks.data import TaskData, from_parquet, to_parquet
 
-_HOW_READ = ("columns", "turned_off", "label_separator", "encoding", "skipped")
+_HOW_READ = ("columns", "turned_off", "label_separator", "encoding", "skipped", "own_test", "filling")
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,17 @@ class Version:
 
 
 def load_rows(objects: Objects, data: Data) -> TaskData:
-    tables = {split: from_parquet(objects.get(ref)) for split, ref in data.splits.items()}
+    return rows_from(data, {split: from_parquet(objects.get(ref)) for split, ref in data.splits.items()})
+
+
+def rows_from(data: Data, tables: dict[str, pa.Table]) -> TaskData:
     return TaskData(data.kind, **{name: getattr(data, name) for name in _HOW_READ}, **tables)
 
 
 def store_rows(objects: Objects, rows: TaskData) -> Data:
-    stored: dict[str, Any] = {split: objects.put(to_parquet(table)) for split, table in rows.splits.items()}
-    return Data(kind=rows.kind, rows=rows.counts, **{name: getattr(rows, name) for name in _HOW_READ}, **stored)
+    stored: dict[str, Any] = {split: objects.put(to_parquet(table)) for split, table in rows.tables.items()}
+    sizes = {name: len(table) for name, table in rows.tables.items()}
+    return Data(kind=rows.kind, rows=sizes, **{name: getattr(rows, name) for name in _HOW_READ}, **stored)
 
 
 def rows_of(revision: Revision, task: str) -> TaskData:
@@ -70,6 +76,12 @@ def last_file(arrivals: list[Arrival]) -> int | None:
         if not arrival.is_edit:
             return arrival.carried.file if arrival.carried else arrival.number
     return None
+
+
+def last_given(store: Store, arrivals: list[Arrival], table: str) -> pa.Table | None:
+    """The `names` or the `unlabelled` texts, as the last of these arrivals that gave them whole had them."""
+    given = (ref for one in reversed(arrivals) if one.data and not one.append and (ref := one.data.splits.get(table)))
+    return next((from_parquet(store.objects.get(ref)) for ref in given), None)
 
 
 def relabels_in(arrivals: list[Arrival]) -> list[Relabel]:

@@ -122,6 +122,13 @@ class Learner(Protocol):
     def objective(self, prompt: Prompt, sample: Sample) -> Objective:
         """The training loss for the updates that go on from `prompt`."""
 
+    def use_extras(self, names: pa.Table | None, rowless: Collection[str], pool: pa.Table | None) -> None:
+        """Gives it the labels' descriptions and unlabelled texts. A `rowless` label's one training row is its name."""
+        if pool is not None:
+            self.warnings += (
+                "It did not use its unlabelled texts, which help only with one label a row on an encoder.",
+            )
+
     def build_on(self, earlier: Directions) -> None:
         """Gives the heads that it fits from now on what earlier tasks' heads learned, if they can use that."""
         return

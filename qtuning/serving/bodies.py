@@ -122,7 +122,8 @@ class ServedTask(Record):
     paired: bool = Field(description="Whether each item needs a text_pair.")
     labels: list[str]
     threshold: float | None = Field(description="With several labels a text, the probability from which one applies.")
-    score: float = Field(description="On its test rows, when it was learned.")
+    score: float | None = Field(description="On its test rows, when it was learned. Null if it has no labelled row.")
+    estimated: bool = Field(False, description="Whether it has no test rows, and `score` is from cross-validation.")
     metric: str
     revision: int = Field(description="The revision that published its snapshot.")
 

@@ -234,6 +234,7 @@ class Follower:
             labels=snapshot.readout.get("labels", []),
             threshold=snapshot.readout.get("threshold"),
             score=task.score,
+            estimated=task.estimated,
             metric=objects.load(task.step, Step).scores.metric,
             revision=task.revision,
         )

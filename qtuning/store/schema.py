@@ -77,10 +77,19 @@ class Data(Record):
     label_separator: str | None = None
     encoding: str | None = None
     """Of its files, if the user named one."""
+    unlabelled: Ref | None = None
+    names: Ref | None = None
+    """The labels that were given by name, with their descriptions."""
+    own_test: bool = True
+    """Whether the user gave the test split."""
+    filling: bool = False
+    """Whether the task began too small for a test split, so that some of its new rows go there."""
 
     @property
     def splits(self) -> dict[str, Ref]:
-        return {"train": self.train, "validation": self.validation, "test": self.test}
+        """Every table, the pool and the names included if there are any."""
+        names = ("train", "validation", "test", "unlabelled", "names")
+        return {name: ref for name in names if (ref := getattr(self, name))}
 
 
 class Carried(Record):
@@ -108,13 +117,15 @@ class Arrival(Numbered):
     """Whether the task becomes exactly these rows, even if that loses rows, labels or earlier edits."""
     erased: int = 0
     """How many of the source's rows were left out because they had been erased."""
+    keeps_rows: bool = False
+    """Whether it gives only names or a pool, in place of the task's, and leaves the labelled rows as they are."""
     carried: Carried | None = None
     reference: bool = False
     """Whether it is only there to be the `file` of a later arrival's `carried`. It is never learned."""
 
     @property
     def is_edit(self) -> bool:
-        return self.append or self.relabel is not None
+        return self.append or self.keeps_rows or self.relabel is not None
 
     @property
     def is_rebuilt(self) -> bool:
@@ -178,7 +189,8 @@ class Learned(Record):
     snapshot: Ref
     test: Ref
     test_rows: int
-    score: float
+    score: float | None
+    estimated: bool = False
     untuned_score: float | None
     commonest_score: float | None = None
     """The accuracy of always naming the commonest label of the test rows."""
@@ -187,7 +199,7 @@ class Learned(Record):
 class Check(Record):
     """A task's latest score, and the revision at which its snapshot was run to get it."""
 
-    score: float
+    score: float | None
     revision: int
 
 

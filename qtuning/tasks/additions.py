@@ -15,10 +15,8 @@ from qtuning.tasks.guards import unguarded
 from qtuning.tasks.joined import refuse_joined_additions, refuse_joined_labels
 from qtuning.tasks.kinds import KINDS, kind_of
 from qtuning.tasks.labels import mentions
-from qtuning.tasks.layouts.split_column import by_split_column
-from qtuning.tasks.layouts.table import open_labelled
 from qtuning.tasks.options import ReadOptions
-from qtuning.tasks.reader import read_splits
+from qtuning.tasks.reader import read_sources, read_splits
 from qtuning.tasks.sheet import Fault, Row, Sheet, Source, is_blank, spell
 from qtuning.tasks.splits import split_called
 
@@ -29,16 +27,19 @@ def read_additions(source: Any, options: ReadOptions, task: TaskData | None) -> 
     """Reads rows to append. Returns them by split, with the number that were skipped for lack of a label or target."""
     guarded, unanswered = _guard_like(task), set[tuple[str, int]]()
     ignored = _OUR_COLUMNS if task and KINDS[task.kind].is_plain else ()
-    with open_labelled(source, options) as opened:
+
+    def read(opened: Source) -> TaskData:
         splits = {}
-        for split, sheets in _by_split(by_split_column(opened, options)).items():
+        for split, sheets in _by_split(opened).items():
             cleaned = [_cleaned(sheet, options, guarded, ignored, unanswered) for sheet in sheets]
             splits[split] = [sheet for sheet in cleaned if any(row for _, row in sheet.rows())]
         first = next((sheet for sheets in splits.values() for sheet in sheets), None)
         if first is None:
             cause = "no row with a label or a target" if unanswered else "no rows"
             raise NoLabelsError(f"{opened.name} has {cause}, so there is nothing to append. Fill some in.")
-        rows = read_splits(replace(opened, splits=splits), find_roles(first, options), options)
+        return read_splits(replace(opened, splits=splits), find_roles(first, options), options)
+
+    _, rows = read_sources(source, options, read)
     if task:
         refuse_joined_additions(rows, task, options)
     else:

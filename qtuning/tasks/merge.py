@@ -14,12 +14,18 @@ from qtuning.errors import DataError, NotFoundError
 from qtuning.records import Relabel, RowChanges
 from qtuning.tasks import limits
 from qtuning.tasks.data import SPLITS, TaskData
-from qtuning.tasks.kinds import KINDS, Kind
-from qtuning.tasks.labels import labels_of, only_among, truths_of, with_labels_renamed, with_truths
-from qtuning.tasks.reader import with_test_rows
+from qtuning.tasks.extras_merge import with_extras_added, with_extras_counted
+from qtuning.tasks.kinds import KINDS, Kind, kind_of
+from qtuning.tasks.label_names import with_names_renamed
+from qtuning.tasks.labels import label_counts, labels_of, only_among, truths_of, with_labels_renamed, with_truths
+from qtuning.tasks.reader import require_fitting_extras, with_test_rows
 from qtuning.tasks.sheet import spell
-from qtuning.tasks.splits import hold_out
+from qtuning.tasks.spelling import labels_in_use
+from qtuning.tasks.splits import hold_out, is_small
+from qtuning.tasks.stratification import TEST_SHARE
 from qtuning.tasks.twins import fingerprints, twin_keys
+
+FILLED_ROWS = 200
 
 Given = dict[int, list[tuple[str, dict[str, Any]]]]
 """By fingerprint, the split and the row of each mention of a text."""
@@ -31,7 +37,9 @@ def appended(base: TaskData | None, more: TaskData, seed: int) -> tuple[TaskData
     """
     if base is None:
         first = with_test_rows("With no version to append to, it", more, seed)
-        return first, RowChanges(added=sum(map(len, first.splits.values())), new_labels=tuple(first.labels))
+        return first, with_extras_counted(RowChanges(added=first.size, new_labels=tuple(first.labels)), None, first)
+    if not more.size:
+        return checked(base, with_extras_added(replace(base, notes=more.notes), more))
     _require_same_shape(base, more)
     kind, given = KINDS[base.kind], Given()
     for split, table in more.splits.items():
@@ -40,8 +48,10 @@ def appended(base: TaskData | None, more: TaskData, seed: int) -> tuple[TaskData
     tables, corrected, known = _corrected(base, given)
     fresh = _fresh_rows({key: rows for key, rows in given.items() if key not in known}, kind, base.train.schema)
     fresh = beside_twins(tables, fresh)
-    if kind.has_labels:
-        settled = pa.array(only_among(fresh["train"], [*base.labels, *labels_of(fresh["test"])]))
+    if base.filling:
+        fresh = filling_test(tables, fresh, seed)
+    elif kind.has_labels:
+        settled = pa.array(only_among(fresh["train"], [*labels_of(base.train), *labels_of(fresh["test"])]))
         settled = pc.or_(settled, pa.array(np.isin(twin_keys(fresh["train"]), twin_keys(tables["train"]))))
         if not pc.all(settled, min_count=0).as_py():
             train, test = hold_out(fresh["train"].filter(pc.invert(settled)), seed)
@@ -57,7 +67,40 @@ def appended(base: TaskData | None, more: TaskData, seed: int) -> tuple[TaskData
         notes.append(f"Texts that it gives under two labels get the last that changes them: {torn:,}.")
     merged = {split: pa.concat_tables([tables[split], fresh[split]]) for split in SPLITS}
     version = replace(base, notes=tuple(notes), skipped=more.skipped, encoding=more.encoding or base.encoding, **merged)
-    return _checked(base, version, added=sum(map(len, fresh.values())), corrected=corrected.total())
+    counts = {"added": sum(map(len, fresh.values())), "corrected": corrected.total()}
+    return checked(base, with_extras_added(version, more), **counts)
+
+
+def filling_test(known: Mapping[str, pa.Table], fresh: Mapping[str, pa.Table], seed: int) -> dict[str, pa.Table]:
+    """The `fresh` rows by split, for a task that began with no test split.
+
+    Once it is no longer small, up to half of the new training rows go to testing, until a fifth of all rows are there
+    or `FILLED_ROWS`. Rows that were trained on never do.
+    """
+    train, test = (pa.concat_tables([known[split], fresh[split]]) for split in ("train", "test"))
+    wanted = min(round(TEST_SHARE * (len(train) + len(test))), FILLED_ROWS) - len(test)
+    if is_small(pa.concat_tables([train, test])) or wanted <= 0:
+        return dict(fresh)
+    kind, keys = kind_of(train.column_names), twin_keys(fresh["train"], seed).tolist()
+    labels = [kind.labels_in(truth) for truth in truths_of(fresh["train"])]
+    trained, tested, copies = Counter(label_counts(train)), Counter(label_counts(test)), Counter(keys)
+    candidates = {key: own for key, own in sorted(zip(keys, labels, strict=True)) if copies[key] == 1}
+    for key in twin_keys(known["train"], seed).tolist():
+        candidates.pop(key, None)
+    moved = []
+    for _ in range(min(wanted, len(keys) // 2)):  # The labels with the smallest share in testing go first.
+        spare = [key for key, own in candidates.items() if all(trained[label] > own.count(label) for label in own)]
+        if not spare:
+            break
+        key = min(
+            spare, key=lambda key: min(((tested[n] + 1) / trained[n] for n in candidates[key]), default=TEST_SHARE)
+        )
+        trained.subtract(own := candidates.pop(key))
+        tested.update(own)
+        moved.append(key)
+    held = pa.array(np.isin(np.array(keys, np.uint64), np.array(moved, np.uint64)))
+    test = pa.concat_tables([fresh["test"], fresh["train"].filter(held)])
+    return {**fresh, "train": fresh["train"].filter(pc.invert(held)), "test": test}
 
 
 def relabelled(base: TaskData, relabel: Relabel) -> tuple[TaskData, RowChanges]:
@@ -69,7 +112,8 @@ def relabelled(base: TaskData, relabel: Relabel) -> tuple[TaskData, RowChanges]:
         if (new := kind.renamed(truth, names)) != truth:
             changed["dropped" if new is None else "corrected"] += 1
     tables = {split: with_labels_renamed(table, names) for split, table in base.splits.items()}
-    return _checked(base, replace(base, notes=(), skipped=0, **tables), **changed)
+    version = replace(base, notes=(), skipped=0, names=with_names_renamed(base.names, names), **tables)
+    return checked(base, version, **changed)
 
 
 def beside_twins(known: Mapping[str, pa.Table], fresh: Mapping[str, pa.Table]) -> dict[str, pa.Table]:
@@ -99,7 +143,7 @@ def without_repeats(rows: TaskData, earlier: TaskData) -> TaskData:
 
 def require_label(task: str, data: TaskData, label: str) -> None:
     if KINDS[data.kind].has_labels:
-        labels = sorted({label for table in data.splits.values() for label in labels_of(table)})
+        labels = sorted(labels_in_use(data))
         if label not in labels:
             nearest = get_close_matches(label, labels, n=1, cutoff=0)[0]
             raise NotFoundError(f"{task} has no label {label!r}. Did you mean {nearest!r}?")
@@ -112,10 +156,9 @@ def require_learnable(version: TaskData) -> None:
         raise DataError(
             f"That would leave the task with {left} in training. Keep from {kind.fewest_labels} to {limits.LABELS:,}."
         )
-    if not len(version.scored):
-        raise DataError(
-            "That would leave the task with no test row that it has not trained on. Append a test file first."
-        )
+    require_fitting_extras(version)
+    if not len(version.test) and not version.filling:
+        raise DataError("That would leave the task with no test row. Append a test file first.")
 
 
 def _require_same_shape(base: TaskData, more: TaskData) -> None:
@@ -169,6 +212,8 @@ def _fresh_rows(given: Given, kind: Kind, schema: pa.Schema) -> dict[str, pa.Tab
     return {split: pa.Table.from_pylist(rows[split], schema) for split in SPLITS}
 
 
-def _checked(base: TaskData, version: TaskData, **counts: int) -> tuple[TaskData, RowChanges]:
+def checked(base: TaskData, version: TaskData, **counts: int) -> tuple[TaskData, RowChanges]:
+    """The version, if it can be learned, and how it differs from `base`, given the counts of its changed rows."""
     require_learnable(version)
-    return version, RowChanges(new_labels=tuple(sorted({*version.labels} - {*base.labels})), **counts)
+    changes = RowChanges(new_labels=tuple(sorted({*version.labels} - {*base.labels})), **counts)
+    return version, with_extras_counted(changes, base, version)

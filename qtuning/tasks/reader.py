@@ -1,44 +1,111 @@
 """Reads task data from any source. `check`, `add`, `evaluate` and `watch` all come through here."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
-from qtuning.tasks.columns import Roles, names_an_answer
+from qtuning.tasks.columns import Roles, names_an_answer, options_for
 from qtuning.tasks.data import SPLITS, TaskData
 from qtuning.tasks.examples import Tally, find_roles, read_examples
+from qtuning.tasks.extras import names_in, pool_in, read_names, read_pool
 from qtuning.tasks.joined import joined_labels
 from qtuning.tasks.kinds import KINDS, kind_of
-from qtuning.tasks.labels import mentions, schema_of
+from qtuning.tasks.label_names import descriptions_in, require_meaningful
+from qtuning.tasks.labels import labels_of, mentions, schema_of
 from qtuning.tasks.layouts.split_column import by_split_column
 from qtuning.tasks.layouts.table import open_labelled
-from qtuning.tasks.options import DEFAULT_OPTIONS, ReadOptions, known_encoding
+from qtuning.tasks.options import DEFAULT_OPTIONS, INPUTS, Inherited, ReadOptions, known_encoding
 from qtuning.tasks.sheet import Sheet, Source, spell
 from qtuning.tasks.spelling import respelled, usual_spellings
-from qtuning.tasks.splits import hold_out
+from qtuning.tasks.splits import extra_named, hold_out, is_small
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a task's labelled rows, its labels' names and its unlabelled texts come from. Any may be None.
+
+    Each is a path, an `s3://` URL, a Hub id, or a table in memory. The rows may also be a mapping of splits to tables.
+    """
+
+    rows: Any = None
+    labels: Any = None
+    unlabelled: Any = None
 
 
 def read_task(source: Any, options: ReadOptions = DEFAULT_OPTIONS, *, seed: int = 0) -> TaskData:
-    """`source` is a path, an `s3://` URL, a Hub id, a table in memory, or a mapping of splits to such tables."""
+    """`source` is a `Sources`, or the source of the rows alone."""
     name, rows = read_unsplit(source, options)
     return with_test_rows(name, respelled(rows, {}), seed)
 
 
 def read_unsplit(source: Any, options: ReadOptions) -> tuple[str, TaskData]:
     """The source's name for messages, and its rows in the splits that it gives them."""
-    with open_labelled(source, options) as opened:
-        parts = by_split_column(opened, options)
-        data = read_splits(parts, find_roles(parts.train[0], options), options)
-    if advice := joined_labels(data, options):
-        data = replace(data, notes=(*data.notes, advice))
-    return opened.name, data
+
+    def read(opened: Source) -> TaskData:
+        data = read_splits(opened, find_roles(opened.train[0], options), options)
+        return replace(data, notes=(*data.notes, advice)) if (advice := joined_labels(data, options)) else data
+
+    return read_sources(source, options, read)
+
+
+def read_sources(source: Any, options: ReadOptions, read: Callable[[Source], TaskData]) -> tuple[str, TaskData]:
+    """Reads the labelled rows with `read`, if there are any, and adds the names and the pool."""
+    given = source if isinstance(source, Sources) else Sources(source)
+    if given.rows is None:
+        first = given.unlabelled if given.labels is None else given.labels
+        name = os.fspath(first) if isinstance(first, str | os.PathLike) else f"the {type(first).__name__}"
+        data = _no_rows(str(Path(name).resolve()) if Path(name).exists() else name, options)
+    else:
+        with open_labelled(given.rows, options) as opened:
+            name, parts = opened.name, by_split_column(_as_extra(opened, options), options)
+            data = _with_found_extras(read(parts) if parts.splits else _no_rows(parts.origin, options), parts, options)
+    if given.labels is not None:
+        data = replace(data, names=read_names(given.labels, options))
+    if given.unlabelled is not None:
+        data = replace(data, unlabelled=read_pool(given.unlabelled, options))
+    return name, data
+
+
+def _no_rows(origin: str, options: ReadOptions) -> TaskData:
+    empty = schema_of(("text", "label")).empty_table()
+    return TaskData("classification", empty, empty, empty, origin=origin, encoding=known_encoding(options))
+
+
+def _as_extra(opened: Source, options: ReadOptions) -> Source:
+    """A lone file to append is the pool if it is called so and has no labels, as it would be in a folder."""
+    is_lone = isinstance(options, Inherited) and options.appending and list(opened.splits) == ["train"]
+    if is_lone and extra_named(Path(opened.name).name) == "unlabelled":
+        sheet = opened.train[0]
+        if not (sheet.entities or names_an_answer(sheet.columns) or options_for(sheet.columns, options).label):
+            return replace(opened, splits={}, extras={"unlabelled": opened.train})
+    return opened
+
+
+def _with_found_extras(data: TaskData, opened: Source, options: ReadOptions) -> TaskData:
+    """A folder's `labels` file may be another tool's, such as the names of numbered classes. It is then left out."""
+    if pool := opened.extras.get("unlabelled"):
+        data = replace(data, unlabelled=pool_in(pool, options))
+    for sheet in opened.extras.get("labels", ())[:1]:
+        names = None
+        with suppress(DataError) if data.size else nullcontext():
+            names = names_in(sheet)
+        named, used = ({label.casefold() for label in side} for side in (descriptions_in(names), data.labels))
+        appending = isinstance(options, Inherited) and options.appending
+        if names is not None and data.takes_names and (appending or not used or named & used):
+            return replace(data, names=names)
+        if not data.size:
+            raise DataError(f"{sheet.name} is not a list of labels. Give a name a line, or label and description.")
+        return replace(data, notes=(*data.notes, f"{sheet.name} does not name this task's labels, and was left out."))
+    return data
 
 
 def read_splits(opened: Source, roles: Roles, options: ReadOptions) -> TaskData:
@@ -64,21 +131,38 @@ def read_splits(opened: Source, roles: Roles, options: ReadOptions) -> TaskData:
 
 
 def with_test_rows(name: str, data: TaskData, seed: int) -> TaskData:
-    """The rows as a whole version. Without a test row that is new to training, some training rows are held out."""
-    if not len(data.train):
-        raise DataError(f"{name} has no training rows, and a first version needs them. Add some.")
+    """The rows as a whole version. Without a test split, some training rows are held out, unless they are too few."""
+    if not len(data.train) and data.names is None:
+        advice = "Add some, or name its labels with --labels." if data.unlabelled is not None else "Add some."
+        raise DataError(f"{name} has no training rows, and a first version needs them. {advice}")
     if len(data.labels) < KINDS[data.kind].fewest_labels:
         _refuse_one_label(name, data.labels)
         raise DataError(f"{name} has no row with a label. Label some.")
-    if len(data.test) and len(data.scored):
+    require_fitting_extras(data)
+    if len(data.test):
         return data
+    if not len(data.train) or is_small(data.train):
+        return replace(data, own_test=False, filling=True)
     train, test = hold_out(data.train, seed)
     if not len(test):
         raise DataError(
             f"{name} has too few rows to keep any for testing: that takes two different texts"
             f"{' under one label' if data.labels else ''}. Add rows, or give a folder with train and test files."
         )
-    return replace(data, train=train, test=pa.concat_tables([data.test, test]))
+    return replace(data, train=train, test=test, own_test=False)
+
+
+def require_fitting_extras(data: TaskData) -> None:
+    """Refuses names and a pool that do not go with the rows."""
+    if data.names is not None and not data.takes_names:
+        raise DataError("--labels goes with single texts that have one label each, and this task is of another shape.")
+    require_meaningful(data.names, labels_of(data.train))
+    inputs = [column for column in INPUTS if column in data.train.column_names]
+    if data.unlabelled is not None and data.unlabelled.column_names != inputs:
+        has, needs = (" and ".join(columns) for columns in (data.unlabelled.column_names, inputs))
+        raise DataError(
+            f"The unlabelled rows have {has}, but the task has {needs}. Choose with --text and --text-pair."
+        )
 
 
 def read_rows(source: Any, options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[dict[str, Any]]:

@@ -37,20 +37,23 @@ class TaskReport(Record):
 
 def check_task(data: TaskData, count_cut: Callable[[pa.Table], int] | None = None) -> TaskReport:
     """`count_cut` says how many of a table's texts pass the model's length limit."""
-    tables = {split: table for split, table in data.splits.items() if len(table)}
+    tables = {split: table for split, table in data.splits.items() if len(table) or split == "train"}
     splits = {split: SplitReport(rows=len(table), labels=label_counts(table)) for split, table in tables.items()}
+    splits["train"] = SplitReport(rows=len(data.train), labels=dict.fromkeys(data.labels, 0) | splits["train"].labels)
     kind = KINDS[data.kind]
     may_be_joined = data.label_separator != "" and not any("--label-separator" in note for note in data.notes)
     remarks = (kind.advice(data.train, data.columns.get(kind.truth, kind.truth)), few_rows_warning(len(data.scored)))
     warnings = [
         *data.notes,
-        *_label_warnings(splits, may_be_joined),
-        *_text_warnings(tables, kind.truth),
+        *(_label_warnings(splits, may_be_joined) if data.size else ()),
+        *(_text_warnings(tables, kind.truth) if data.size else ()),
         *filter(None, remarks),
     ]
     if count_cut and (cut := sum(map(count_cut, tables.values()))):
         total = sum(map(len, tables.values()))
         warnings.append(f"The model's length limit will cut {cut:,} of {total:,} texts.")
+    if data.unlabelled is not None:
+        splits["unlabelled"] = SplitReport(rows=len(data.unlabelled), labels={})
     return TaskReport(
         kind=data.kind, splits=splits, columns=dict(data.columns), skipped=data.skipped, warnings=tuple(warnings)
     )
@@ -58,7 +61,7 @@ def check_task(data: TaskData, count_cut: Callable[[pa.Table], int] | None = Non
 
 def few_rows_warning(rows: int) -> str | None:
     """What to say beside a score from this many rows, if anything."""
-    if rows >= FEW_ROWS:
+    if not 0 < rows < FEW_ROWS:
         return None
     return f"The score rests on very few test rows ({rows}), so take it as rough. Aim for {FEW_ROWS} or more."
 
@@ -77,10 +80,10 @@ def _label_warnings(splits: dict[str, SplitReport], may_be_joined: bool) -> Iter
     for name, split in splits.items():
         if unseen := [repr(label) for label in split.labels if label not in train]:
             yield f"Labels in {name} are never seen in training, so their rows count as wrong: {some_of(unseen)}."
-    if untested := [repr(label) for label in train if label not in splits["test"].labels]:
+    if "test" in splits and (untested := [repr(label) for label in train if label not in splits["test"].labels]):
         yield f"Labels have no test row, so the score says nothing of them: {some_of(untested)}."
     most, least = max(train, key=train.__getitem__), min(train, key=train.__getitem__)
-    if train[most] >= IMBALANCE * train[least]:
+    if train[most] >= IMBALANCE * train[least] > 0:
         yield f"Heavy imbalance: {most!r} has {train[most]:,} training rows and {least!r} has {train[least]:,}."
 
 

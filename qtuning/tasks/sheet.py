@@ -87,11 +87,15 @@ class Source:
     """The sheets of each split. Several sheets are its shards, in order."""
     revision: str | None = None
     notes: tuple[str, ...] = ()
+    extras: Mapping[str, Sequence[Sheet]] = field(default_factory=dict)
+    """The sheets of `unlabelled` texts, and of what may be the names of the `labels`."""
 
     @property
     def train(self) -> Sequence[Sheet]:
         if "train" not in self.splits:
-            raise DataError(f"{self.name} has no train file or split, only {' and '.join(self.splits)}. Add one.")
+            raise DataError(
+                f"{self.name} has no train file or split, only {' and '.join(self.splits or self.extras)}. Add one."
+            )
         return self.splits["train"]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from qtuning.tasks.data import TaskData
+from qtuning.tasks.label_names import descriptions_in, with_names_renamed
 from qtuning.tasks.labels import label_counts, with_labels_renamed
 
 _OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
@@ -14,8 +15,9 @@ _OTHER_WIDTH = re.compile("[\uff01-\uffee]+")
 
 
 def labels_in_use(rows: TaskData) -> Counter[str]:
-    """How many rows have each label, over all splits."""
-    return sum((Counter(label_counts(table)) for table in rows.splits.values()), Counter())
+    """How many rows have each label, over all splits. A name that was given counts as one."""
+    named = Counter(descriptions_in(rows.names).keys())
+    return sum((Counter(label_counts(table)) for table in rows.splits.values()), named)
 
 
 def usual_spellings(own: Mapping[str, int], known: Mapping[str, int]) -> dict[str, str]:
@@ -37,7 +39,7 @@ def respelled(rows: TaskData, known: Mapping[str, int]) -> TaskData:
     shown = "; ".join(f"{old!r} as {new!r}" for old, new in sorted(names.items())[:5])
     note = f"Labels that differ only by case, spacing or a final .0 were read as one: {shown}."
     tables = {split: with_labels_renamed(table, names) for split, table in rows.splits.items()}
-    return replace(rows, notes=(*rows.notes, note), **tables)
+    return replace(rows, notes=(*rows.notes, note), names=with_names_renamed(rows.names, names), **tables)
 
 
 def spelled_twice(labels: Collection[str]) -> list[str]:

@@ -7,7 +7,10 @@ import pyarrow as pa
 
 from qtuning.errors import DataError
 from qtuning.tasks.kinds import kind_of
+from qtuning.tasks.labels import labels_of, mentions
 from qtuning.tasks.twins import twin_keys
+
+FEW_ROWS_A_LABEL = 5
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -27,6 +30,14 @@ def split_called(stem: str) -> str | None:
     return _SPLITS.get(stem.lower())
 
 
+def extra_named(path: str) -> str | None:
+    """`unlabelled` for a file or a folder of the pool, such as `unlabeled_2.csv`, and `labels` for `labels.csv`."""
+    top = path.lower().partition("/")[0]
+    if re.fullmatch(r"unlabell?ed([\W\d_].*)?", top):
+        return "unlabelled"
+    return "labels" if top.partition(".")[0] == "labels" and "/" not in path else None
+
+
 def choose_splits(name: str, keys: Sequence[str]) -> tuple[dict[str, str], tuple[str, ...]]:
     """Which of a dataset's own splits serves as each of ours, with a note on the rest."""
     chosen = {_SPLITS[key.lower()]: key for key in keys if key.lower() in _SPLITS}
@@ -34,6 +45,11 @@ def choose_splits(name: str, keys: Sequence[str]) -> tuple[dict[str, str], tuple
         raise DataError(f"{name} has no train split, only {', '.join(keys) or 'nothing'}. Pass one table, or add it.")
     others = [key for key in keys if key not in chosen.values()]
     return chosen, (f"{name}: splits that were left out: {', '.join(others)}.",) if others else ()
+
+
+def is_small(table: pa.Table) -> bool:
+    """Whether its labels have so few rows that none can be spared for testing."""
+    return 0 < len(mentions(table)) <= FEW_ROWS_A_LABEL * len(labels_of(table))
 
 
 def hold_out(table: pa.Table, seed: int) -> tuple[pa.Table, pa.Table]:

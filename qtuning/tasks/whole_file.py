@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from qtuning.records import Relabel, RowChanges
 from qtuning.tasks.data import SPLITS, TaskData
+from qtuning.tasks.extras_merge import with_extras_counted
 from qtuning.tasks.kinds import KINDS
 from qtuning.tasks.labels import truths_of, with_truths
 from qtuning.tasks.merge import beside_twins
 from qtuning.tasks.report import some_of
-from qtuning.tasks.twins import fingerprints
+from qtuning.tasks.twins import fingerprints, twin_keys
 
 MOST_LOST = 0.2
 """The share of its rows that a task may lose, or have relabelled, without `--replace`."""
@@ -51,21 +53,31 @@ def with_edits(file: TaskData, previous: TaskData | None, live: TaskData, relabe
     return replace(file, **{split: pa.concat_tables([tables[split], appended[split]]) for split in SPLITS})
 
 
+def keeping_trained(file: TaskData, live: TaskData) -> TaskData:
+    """For a task whose test split is filling, the file with no test row that the live version was trained on."""
+    trained = pa.array(np.isin(twin_keys(file.test), twin_keys(live.train)))
+    train = pa.concat_tables([file.train, file.test.filter(trained)])
+    tested = pa.array(np.isin(twin_keys(train), twin_keys(live.scored)))
+    test = pa.concat_tables([file.test.filter(pc.invert(trained)), train.filter(tested)])
+    return replace(file, train=train.filter(pc.invert(tested)), test=test, filling=True)
+
+
 def changes_between(old: TaskData, new: TaskData) -> RowChanges:
     """Versions with different columns share no row."""
     had, has = _truths(old), _truths(new)
     shared = had.keys() & has.keys() if old.train.column_names == new.train.column_names else set()
-    return RowChanges(
+    changes = RowChanges(
         added=sum(len(truths) for key, truths in has.items() if key not in shared),
         corrected=sum(truth not in had[key] for key in shared for truth in has[key]),
         dropped=sum(len(truths) for key, truths in had.items() if key not in shared),
         new_labels=tuple(sorted({*new.labels} - {*old.labels})),
     )
+    return with_extras_counted(changes, old, new)
 
 
 def losses(old: TaskData, new: TaskData, changes: RowChanges) -> list[str]:
     """What would be lost, as phrases, where that is more than an edited file may cost a task."""
-    rows, found = sum(old.counts.values()), []
+    rows, found = old.size, []
     if lost := sorted({*old.labels} - {*new.labels}):
         found.append(f"lose the label{'s' if lost[1:] else ''} {some_of([*map(repr, lost)])}")
     if changes.dropped > MOST_LOST * rows:
@@ -82,8 +94,10 @@ def same_rows(first: TaskData, second: TaskData) -> bool:
     def ordered(table: pa.Table) -> pa.Table:
         return table.take(np.argsort(fingerprints(table), kind="stable"))
 
-    pairs = zip(first.splits.values(), second.splits.values(), strict=True)
-    return first.counts == second.counts and all(ordered(one).equals(ordered(other)) for one, other in pairs)
+    pairs = zip(first.tables.values(), second.tables.values(), strict=False)
+    return first.tables.keys() == second.tables.keys() and all(
+        ordered(one).equals(ordered(other)) for one, other in pairs
+    )
 
 
 def _keys_and_texts(table: pa.Table) -> tuple[list[int], list[str]]:

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from qtuning.errors import InputError
 from qtuning.records import Edit, TaskKind
+from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import kind_of
-from qtuning.tasks.twins import twin_keys
+from qtuning.tasks.twins import twin_keys, without_twins
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,16 @@ class Task:
     """How this version differs from the task's last one, if there was one."""
     weights: Sequence[float] | None = None
     """One for each training row. Only their ratios count, and a row of weight 0 is left out."""
+    names: pa.Table | None = None
+    """Labels with their descriptions, as `tasks/label_names.py` keeps them. They need no rows."""
+    pool: pa.Table | None = None
+    """Unlabelled texts."""
+
+    @classmethod
+    def of(cls, name: str, rows: TaskData, edit: Edit | None = None) -> Self:
+        """The pool loses the twins of labelled rows, so that no test row is trained on even without its label."""
+        pool = None if rows.unlabelled is None else without_twins(rows.unlabelled, *rows.splits.values())
+        return cls(name, rows.kind, rows.train, rows.validation, edit, names=rows.names, pool=pool)
 
 
 class Distinct(NamedTuple):

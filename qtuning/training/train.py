@@ -12,11 +12,12 @@ from qtuning.models.shared_layers import HIDDEN, caching_shared_layers
 from qtuning.prompts.directions import Directions, pass_on
 from qtuning.prompts.prompt import Prompt
 from qtuning.prompts.snapshot import Snapshot
-from qtuning.readouts.protocols import MIN_VALIDATION, Example
+from qtuning.readouts.protocols import MIN_VALIDATION, Example, Readout
 from qtuning.readouts.registry import new_learner
-from qtuning.records import TaskKind, TrainingReport
+from qtuning.records import Scores, TaskKind, TrainingReport
 from qtuning.settings.method import MethodSettings
-from qtuning.tasks.labels import only_among
+from qtuning.tasks.label_names import descriptions_in, label_texts
+from qtuning.tasks.labels import labels_of, only_among
 from qtuning.tasks.twins import without_twins
 from qtuning.training.diagnostics import COLLAPSED, Meter, final_loss, has_collapsed
 from qtuning.training.hyperparameters import hyperparameters_for, updates_for
@@ -91,15 +92,32 @@ def train(
 def untuned_score(
     backbone: Backbone, kind: TaskKind, train: pa.Table, test: pa.Table, settings: MethodSettings
 ) -> float:
-    """The score on `test` with no prompt. On an encoder, a head is fitted to `train` on the bare model's features."""
-    with device_faults(backbone.device), seeded(settings.seed, backbone.device), caching_shared_layers():
-        run, bare = _prepare(backbone, Task("", kind, train), settings), no_prompt(backbone)
-        return run.learner.calibrate(bare, run.sampler.sample, ()).score(backbone.prepare(bare), test).score
+    """The score on `test` with no prompt."""
+    return bare_scores(backbone, Task("", kind, train), test, settings).measured
+
+
+def bare_scores(backbone: Backbone, task: Task, test: pa.Table, settings: MethodSettings) -> Scores:
+    """The scores with no prompt. On an encoder, a head is fitted to the task on the bare model's features."""
+    with device_faults(backbone.device), caching_shared_layers():
+        bare = no_prompt(backbone)
+        return fitted_readout(backbone, bare, task, settings).score(backbone.prepare(bare), test)
+
+
+def fitted_readout(backbone: Backbone, prompt: Prompt, task: Task, settings: MethodSettings) -> Readout:
+    """The task's calibrated readout under a prompt that is not trained further."""
+    with seeded(settings.seed, backbone.device):
+        run = _prepare(backbone, task, settings)
+        return run.learner.calibrate(prompt, run.sampler.sample, ())
 
 
 def _prepare(backbone: Backbone, task: Task, settings: MethodSettings) -> Run:
-    settings, rows = resolve_settings(backbone.pin, settings), distinct(task.train, task.weights)
+    """A label that has only a name gets that name as its one row."""
+    table, rowless = task.train, sorted(descriptions_in(task.names).keys() - {*labels_of(task.train)})
+    if rowless:
+        table = pa.concat_tables([table, pa.table([label_texts(rowless, task.names), rowless], schema=table.schema)])
+    settings, rows = resolve_settings(backbone.pin, settings), distinct(table, None if rowless else task.weights)
     learner = new_learner(backbone, task.kind, rows.table, settings)
+    learner.use_extras(task.names, rowless, task.pool)
     return Run(backbone, task, settings, learner, Sampler(rows, learner.encode))
 
 
@@ -107,7 +125,7 @@ def _train_prompt(run: Run, queue: QueueUse, validation: list[Example], progress
     """Trains the queue's new prompt, and returns the update that it is left at. None says to answer without it."""
     backbone, task, settings, learner, sampler = run
     must_prove = learner.prompt_is_optional and settings.train.steps == "auto" and settings.prompt.gates
-    if must_prove and len(validation) < MIN_VALIDATION:
+    if not len(task.train) or (must_prove and len(validation) < MIN_VALIDATION):
         return None
     updates = optimise(
         queue.composer,

@@ -13,19 +13,19 @@ from qtuning.metrics.scores import mean_score
 from qtuning.operations.audit.drift import drift_of
 from qtuning.operations.audit.fresh_rows import has_truths, labelled_rows, rereadable, text_batches, texts_of
 from qtuning.operations.audit.transfer import score_alone
-from qtuning.operations.breakdown import breakdown, unpredicted_warning, with_matrix
+from qtuning.operations.breakdown import basis_warning, breakdown, unpredicted_warning, with_matrix
 from qtuning.operations.ingest.job import Progress
 from qtuning.operations.recording.folder import Recording, traffic_or
 from qtuning.operations.scores import average, backward_transfer, forward_transfer
 from qtuning.operations.scoring import score_unseen
 from qtuning.operations.versions import rows_of
+from qtuning.records import Scores
 from qtuning.results import Evaluation, TaskEvaluation
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Step
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import KINDS, prediction
 from qtuning.tasks.options import ReadOptions
-from qtuning.tasks.report import few_rows_warning
 from qtuning.tasks.twins import without_twins
 from qtuning.workspace.workspace import Workspace
 
@@ -49,12 +49,12 @@ def evaluate(
             if Recording.at(rows) or not (KINDS[own.kind].is_plain or has_truths(own, source, options)):
                 return _drift(workspace, revision, name, own, text_batches(own, source, options))
             rows = labelled_rows(own, source, options)
-    scored, alone, rounded, unscored = [], {}, {}, []
+    scored, alone, rounded, untested = [], {}, {}, []
     for task in revision.live if name is None else [revision.task(name)]:
         own = rows_of(revision, task.task)
         table = rows if fresh else own.test
         if not fresh and not len(own.scored):
-            unscored.append(f"{task.task} has no score: it trained on all of its test rows. Append a test file.")
+            untested.append((task, _untested(revision.objects.load(task.step, Step).scores, own)))
             continue
         scored.append((task, score_unseen(workspace.answerer(revision, task.snapshot), table, own.train)))
         if workspace.machine.engine == "onnx-int8":
@@ -62,12 +62,13 @@ def evaluate(
             rounded[task.task] = _score(workspace.responder(revision, task.snapshot), unseen, scored[-1][1].metric)
         if transfer:
             alone[task.task] = score_alone(workspace, revision, task, progress and partial(progress, task.task))
-    now = {task.task: scores.score for task, scores in scored}
-    then = {task.task: task.score for task, _ in scored}
+    now = {task.task: scores.measured for task, scores in scored}
+    then = {task.task: now[task.task] if task.score is None else task.score for task, _ in scored}
     untuned = {task.task: task.untuned_score for task, _ in scored}
+    scored = sorted([*scored, *untested], key=lambda pair: pair[0].arrival)
     return Evaluation(
         revision=revision.number,
-        average=average(now.values()),
+        average=average(scores.score for _, scores in scored),
         backward_transfer=None if fresh else backward_transfer(then, now),
         forward_transfer=None if fresh else forward_transfer(then, untuned),
         stream_gain=average(now[name] - score for name, score in alone.items()),
@@ -83,14 +84,20 @@ def evaluate(
             )
             for task, scores in scored
         },
-        warnings=tuple(unscored)
-        + tuple(
+        warnings=tuple(
             f"{task.task}: {warning}"
             for task, scores in scored
-            for warning in (few_rows_warning(scores.rows), unpredicted_warning(scores))
+            for warning in (basis_warning(scores), unpredicted_warning(scores))
             if warning
         ),
     )
+
+
+def _untested(logged: Scores, rows: TaskData) -> Scores:
+    """The scores of a task with no test row that counts. An earlier release may have scored it on its training rows."""
+    if logged.estimated:
+        return logged
+    return Scores(score=None, metric=logged.metric, rows=0, metrics={}, left_out=len(rows.test))
 
 
 def _score(responder: Responder, table: pa.Table, metric: str) -> float:

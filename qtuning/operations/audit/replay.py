@@ -12,7 +12,8 @@ from qtuning.errors import InputError, NotFoundError
 from qtuning.inference.answerer import Answerer
 from qtuning.lineage.view import DATA, STEPS, data_id, step_id
 from qtuning.operations.ingest.stages import metrics_file, versions
-from qtuning.operations.scoring import score_unseen
+from qtuning.operations.scoring import score_version
+from qtuning.operations.versions import rows_from
 from qtuning.records import Scores
 from qtuning.results import Replay
 from qtuning.store.encoding import parse
@@ -96,13 +97,13 @@ def _train_again(
     workspace: Workspace, step: Step, before: bytes, read_split: Callable[[str], bytes]
 ) -> tuple[Trained, Scores]:
     """With the logged number of threads, since that decides the order of floating-point sums."""
-    rows, validation, test = (from_parquet(read_split(split)) for split in step.data.splits)
+    rows = rows_from(step.data, {split: from_parquet(read_split(split)) for split in step.data.splits})
     backbone, settings = workspace.engine(workspace.head()).backbone, step.training.settings
     threads = torch.get_num_threads()
     torch.set_num_threads(step.training.report.threads)
     try:
         memory, _ = make_room(before or None, settings)
-        trained = train(backbone, memory, Task(step.task, step.data.kind, rows, validation, step.edit), settings)
-        return trained, score_unseen(Answerer(backbone, trained.snapshot), test, rows)
+        trained = train(backbone, memory, Task.of(step.task, rows, step.edit), settings)
+        return trained, score_version(Answerer(backbone, trained.snapshot), rows, settings)
     finally:
         torch.set_num_threads(threads)

@@ -18,9 +18,7 @@ def score_alone(
     step = revision.objects.load(task.step, Step)
     rows, backbone = load_rows(revision.objects, step.data), workspace.engine(revision).backbone
     if step.parent is None:  # It was trained alone.
-        return workspace.answerer(revision, task.snapshot).score(rows.scored).score
+        return workspace.answerer(revision, task.snapshot).score(rows.scored).measured
     settings = step.training.settings
-    trained = train(
-        backbone, None, Task(task.task, rows.kind, rows.train, rows.validation), settings, progress=progress
-    )
-    return Answerer(backbone, trained.snapshot).score(rows.scored).score
+    trained = train(backbone, None, Task.of(task.task, rows), settings, progress=progress)
+    return Answerer(backbone, trained.snapshot).score(rows.scored).measured

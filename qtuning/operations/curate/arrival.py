@@ -47,6 +47,9 @@ def add(workspace: Workspace, name: str, source: Any, options: ReadOptions, requ
     if request.replace:
         known = {label: known[label] for label in spelled_twice(known)}
     submission, seed = Submission(workspace, head, name, base, own, request), settings_with(head, own).seed
+    if base and not (rows.size or base.retired or request.replace):
+        rest, erased = _unerased(head, name, rows, request)
+        return submission.submit(submission.draft(rows, keeps_rows=True, erased=erased), rest)
     try:
         rows = with_test_rows(source_name, respelled(_with_choices(rows, options), known), seed)
     except DataError as error:
@@ -102,7 +105,7 @@ def inheriting(options: ReadOptions, rows: TaskData, roles: Collection[str] = RO
 def _unerased(head: Revision, name: str, rows: TaskData, request: Request) -> tuple[TaskData, int]:
     """Erased rows are taken out before anything is stored."""
     rest, erased = without_erased(head, name, rows, lifting=request.replace)
-    if erased and not any(rest.counts.values()):
+    if erased and not any(map(len, rest.tables.values())):
         lift = (
             f" If all of {name} was erased and is wanted again, add it with --replace." if not request.replace else ""
         )

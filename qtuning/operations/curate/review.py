@@ -43,6 +43,8 @@ class Review:
     ) -> list[ReviewRow]:
         """With a pool, its rows come first. A text is listed once, since a correction reaches all of its twins."""
         found = []
+        if pool is None and self.rows.unlabelled is not None:
+            pool, options = self.rows.unlabelled, ReadOptions()
         if pool is not None:
             batches = read_inputs(pool, inheriting(options, self.rows, ("text", "text_pair")))
             found = pick_next(self.answerer, self.rows, batches, limit or NEXT_ROWS, progress, self.warn)

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any
 
 from qtuning.errors import VersionError
-from qtuning.models.compatibility import check_kind
 from qtuning.operations.commits import signature
 from qtuning.operations.configuration import settings_with
-from qtuning.operations.curate.task_report import check_for_model
+from qtuning.operations.curate.task_report import check_for_model, check_task_fits
 from qtuning.operations.inbox import is_pending, read_pending, submit
 from qtuning.operations.next_version import next_version
 from qtuning.operations.versions import Version, store_rows
@@ -21,7 +20,7 @@ from qtuning.store.schema import Arrival, Origin
 from qtuning.tasks.data import TaskData, digest
 from qtuning.workspace.workspace import Workspace
 
-_GIVEN = ("digest", "origin", "settings", "append", "relabel", "reason", "replace", "erased")
+_GIVEN = ("digest", "origin", "settings", "append", "keeps_rows", "relabel", "reason", "replace", "erased")
 """The fields of an arrival that do not depend on its place in the inbox."""
 
 
@@ -57,7 +56,9 @@ class Submission:
     settings: dict[str, Any]
     request: Request
 
-    def draft(self, content: TaskData | Relabel, *, append: bool = False, erased: int = 0) -> Arrival:
+    def draft(
+        self, content: TaskData | Relabel, *, append: bool = False, keeps_rows: bool = False, erased: int = 0
+    ) -> Arrival:
         """The arrival without its place in the inbox and its stored rows.
 
         `content` still has any erased rows, so that a watcher knows a file that has not changed by its digest.
@@ -78,6 +79,7 @@ class Submission:
             origin=request.dropped.origin if request.dropped else origin,
             settings=self.settings,
             append=append,
+            keeps_rows=keeps_rows,
             relabel=relabel,
             reason=request.reason,
             replace=request.replace,
@@ -114,7 +116,7 @@ class Submission:
 
     def _described(self, added: Added, version: Version) -> Added:
         pin = self.head.state.model
-        check_kind(pin, version.rows.kind)
+        check_task_fits(pin, version.rows)
         warnings = check_for_model(version.rows, pin, settings_with(self.head, version.settings)).warnings
         changes = version.edit and version.edit.changes
         return added.model_copy(update={"rows": version.rows.counts, "changes": changes, "warnings": warnings})

@@ -12,6 +12,7 @@ from qtuning.records import ModelPin
 from qtuning.settings import Settings
 from qtuning.store.schema import State
 from qtuning.tasks.data import TaskData
+from qtuning.tasks.labels import labels_of
 from qtuning.tasks.options import ReadOptions
 from qtuning.tasks.reader import read_task
 from qtuning.tasks.report import TaskReport, check_task
@@ -25,11 +26,20 @@ def check(state: State | None, source: Any, options: ReadOptions) -> TaskReport:
     task = read_task(source, options, seed=settings.seed)
     try:
         if state:
-            check_kind(state.model, task.kind)
+            check_task_fits(state.model, task)
         return check_for_model(task, state.model if state else pin_model(DEFAULT_MODEL), settings)
     except ModelError as error:
         report = check_task(task)
         return report.model_copy(update={"warnings": (*report.warnings, f"Text lengths were not checked. {error}")})
+
+
+def check_task_fits(pin: ModelPin, task: TaskData) -> None:
+    check_kind(pin, task.kind)
+    if FAMILIES[pin.family].writes and (named := sorted({*task.labels} - {*labels_of(task.train)})):
+        raise ModelError(
+            f"{pin.id} learns a label only from its rows, and {named[0]!r} has none. Label some, or learn the task in "
+            f"a stream on an encoder, such as the default model, {DEFAULT_MODEL}."
+        )
 
 
 def check_for_model(task: TaskData, pin: ModelPin, settings: Settings) -> TaskReport:

@@ -162,7 +162,7 @@ def _without_rows(head: Revision, found: Findings, arrival: Arrival) -> Arrival:
     clean, changes = found.subject.redacted(arrival), dict[str, Any](stands_for=arrival.hash)
     if arrival.data and found.search(arrival.data):
         rest = found.rest_of(arrival.data)
-        if rest and not arrival.append:
+        if rest and not arrival.is_edit:
             rest = learnable(rest, int(str(arrival.settings.get("seed", head.state.settings.seed))))
         changes["data"] = rest and store_rows(head.objects, rest)
         if rest is None:

@@ -73,9 +73,9 @@ class Findings:
             return None
         rows = load_rows(self.objects, self.subject.redacted(data))
         kept = {
-            name: pa.array([not hit for hit in self.subject.rows_in(t)], pa.bool_()) for name, t in rows.splits.items()
+            name: pa.array([not hit for hit in self.subject.rows_in(t)], pa.bool_()) for name, t in rows.tables.items()
         }
-        return replace(rows, **{name: table.filter(kept[name]) for name, table in rows.splits.items()})
+        return replace(rows, **{name: table.filter(kept[name]) for name, table in rows.tables.items()})
 
     def _note(self, task: str, data: Data) -> set[str]:
         for split in (hit := self.search(data)):

@@ -73,7 +73,7 @@ class Relearning:
             return None
         old = self.head.objects.load(version.step, Step)
         arrival = self.found.subject.redacted(self.workspace.store.inbox.get(old.arrival))
-        own, dropped = (old.edit or arrival).settings, sum(old.data.rows.values()) - sum(rest.counts.values())
+        own, dropped = (old.edit or arrival).settings, sum(old.data.rows.values()) - sum(map(len, rest.tables.values()))
         edit = Edit(base=old.arrival, relabel=None, changes=RowChanges(dropped=dropped), settings=own, erasure=True)
         return Job.on(self.head, arrival, (store_rows(self.head.objects, rest), edit))
 

@@ -86,7 +86,7 @@ class Subject:
 def learnable(rows: TaskData, seed: int) -> TaskData | None:
     """What an erasure left of a version, with new test rows if it took them all. None if that is too little."""
     kind = KINDS[rows.kind]
-    if not len(rows.train) or len(rows.labels) < kind.fewest_labels:
+    if not (len(rows.train) or rows.names) or len(rows.labels) < kind.fewest_labels:
         return None
     try:
         return replace(with_test_rows("It", rows, seed), notes=())

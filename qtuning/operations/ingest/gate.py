@@ -1,15 +1,18 @@
 """The quality gate, which decides whether a trained version may go live."""
 
+import math
 from collections.abc import Iterator
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from qtuning.errors import DamagedStoreError, DataError, GateError
 from qtuning.operations.breakdown import by_label
-from qtuning.operations.comparison import Side, VersionPair
+from qtuning.operations.comparison import SIGNIFICANCE, Side, VersionPair
 from qtuning.operations.ingest.job import Job
 from qtuning.operations.versions import load_rows, rows_of
+from qtuning.records import Scores
 from qtuning.store.schema import Step
 from qtuning.tasks.labels import only_among
 from qtuning.workspace.workspace import Workspace
@@ -37,7 +40,9 @@ def _objections(workspace: Workspace, job: Job, step: Step) -> Iterator[Objectio
     if step.training.report.collapsed:
         cause = "Training collapsed: rows with different labels get the same probabilities."
         yield Objection(cause, f"{cause} Check that the texts tell the labels apart, or lower train.rate.")
-    if gate.min_score is not None and score < gate.min_score:
+    if gate.min_score is not None and score is None:
+        yield Objection(f"It has no labelled row to score it on, so it cannot meet gate.min_score={gate.min_score}.")
+    if gate.min_score is not None and score is not None and score < gate.min_score:
         yield Objection(f"It scored {score:.3f}, below gate.min_score={gate.min_score}.")
     if gate.min_recall is not None:
         recalls = [(s.recall, label, s.rows) for label, s in by_label(step.scores).items() if s.recall is not None]
@@ -69,6 +74,13 @@ def _against_live(workspace: Workspace, job: Job, step: Step) -> Iterator[Object
         lets_go = job.arrival.replace or job.arrival.relabel
         return table.filter(pa.array(only_among(table, new.rows.labels))) if lets_go else table
 
+    if step.scores.estimated and not len(fair(pair.rows(of_before=True, of_after=True))):
+        before = head.objects.load(head.tasks[job.task].step, Step).scores
+        if old.rows.labels == new.rows.labels and _has_fallen(before, step.scores, max_drop):
+            yield Objection(
+                f"Its cross-validated score is {step.scores.score:.3f}, and the live version's {before.score:.3f}."
+            )
+        return
     if max_drop is None:
         found = pair.compare(fair(pair.rows(of_before=True, of_after=True)))
         if found.is_worse:
@@ -93,3 +105,14 @@ def _against_live(workspace: Workspace, job: Job, step: Step) -> Iterator[Object
                 f"It scored {found.after:.3f} where the old version scores {found.before:.3f}, on {found.rows} of the "
                 f"{which} version's test rows: a loss above gate.max_drop={max_drop}."
             )
+
+
+def _has_fallen(before: Scores, after: Scores, max_drop: float | None) -> bool:
+    """For two scores on different rows: by more than `max_drop`, or else conclusively, by a z-test of proportions."""
+    if before.score is None or after.score is None:
+        return False
+    pooled = fmean([before.score, after.score], [before.rows, after.rows])
+    error = math.sqrt(pooled * (1 - pooled) * (1 / before.rows + 1 / after.rows))
+    return before.score - after.score > (
+        NormalDist().inv_cdf(1 - SIGNIFICANCE / 2) * error if max_drop is None else max_drop
+    )

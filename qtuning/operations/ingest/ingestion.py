@@ -68,7 +68,7 @@ def due_for_check(job: Job) -> list[Learned]:
         return earlier
     due = []
     for task in earlier:
-        if task.test_rows <= budget:
+        if 0 < task.test_rows <= budget:
             due.append(task)
             budget -= task.test_rows
     return due

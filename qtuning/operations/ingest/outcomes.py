@@ -1,6 +1,6 @@
 """Ends an arrival's turn with one entry: learned, held or skipped. Each gives None if the stream moved on meanwhile."""
 
-from qtuning.operations.breakdown import macro_f1_if_uneven, unpredicted_warning
+from qtuning.operations.breakdown import basis_warning, macro_f1_if_uneven, unpredicted_warning
 from qtuning.operations.commits import Proposal, commit
 from qtuning.operations.exclusions import lifted
 from qtuning.operations.inbox import Pending, is_pending, passed, read_pending
@@ -10,7 +10,6 @@ from qtuning.operations.scores import logged_scores
 from qtuning.results import Outcome
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival, Check, Step, Waiting
-from qtuning.tasks.report import few_rows_warning
 from qtuning.workspace.workspace import Workspace
 
 
@@ -22,8 +21,8 @@ def publish(workspace: Workspace, job: Job, step: Step) -> Outcome | None:
         if not _still_due(job.revision, head, item):
             return None
         learned = learned_by(ref, step, head.number + 1)
-        scores = {name: score for name, score in step.rechecked.items() if _same_task(job.revision, head, name)}
-        scores[job.task] = learned.score
+        rechecked = (item for item in step.rechecked.items() if _same_task(job.revision, head, item[0]))
+        scores = dict([*rechecked, (job.task, learned.score)])
         changes = {
             **passed(head, item),
             **tip_at(ref, step),
@@ -44,11 +43,11 @@ def publish(workspace: Workspace, job: Job, step: Step) -> Outcome | None:
     revision = commit(workspace, propose, reason=reason, flow_run=step.flow_run)
     if revision is None:
         return None
-    warnings = [*step.training.report.warnings, few_rows_warning(step.scores.rows), unpredicted_warning(step.scores)]
+    warnings = [*step.training.report.warnings, basis_warning(step.scores), unpredicted_warning(step.scores)]
     if step.edit and step.edit.base is None:
         warnings.append(f"{job.task} had no live version to append to, so these rows are the whole task.")
     for name, score in step.rechecked.items():
-        if score != (then := job.revision.tasks[name].score):
+        if (then := job.revision.tasks[name].score) not in (score, None):
             warnings.append(f"{name} scores {score:.4f} here and scored {then:.4f}: the device or the code differs.")
     return _outcome(
         revision,
@@ -69,7 +68,9 @@ def _summary(arrival: Arrival, step: Step, macro_f1: float | None) -> str:
     if arrival.erased:
         remarks.append(f"erased rows left out: {arrival.erased:,}")
     summary = f"learned arrival {arrival.number}" + (f" ({'; '.join(remarks)})" if remarks else "")
-    summary += f", {scores.metric} {scores.score:.3f}"
+    summary += ", no score" if scores.score is None else f", {scores.metric} {scores.score:.3f}"
+    if scores.estimated:
+        summary += " by cross-validation"
     if macro_f1 is not None:
         summary += f", macro-F1 {macro_f1:.3f}"
     if scores.left_out:

@@ -15,13 +15,14 @@ from qtuning.models.shared_layers import caching_shared_layers
 from qtuning.operations.commits import actor
 from qtuning.operations.ingest.job import Job, Progress
 from qtuning.operations.next_version import base_version, next_version
-from qtuning.operations.scoring import rescore, score_unseen
-from qtuning.operations.versions import load_rows, store_rows
+from qtuning.operations.scoring import rescore, score_version
+from qtuning.operations.versions import load_rows, rows_from, store_rows
 from qtuning.records import Edit, Eviction, Scores
 from qtuning.store.encoding import canonical
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival, Data, Learned, Step, Training
 from qtuning.tasks.data import from_parquet
+from qtuning.tasks.labels import labels_of
 from qtuning.training.queue_use import make_room
 from qtuning.training.task import Task
 from qtuning.training.train import METHOD, train, untuned_score
@@ -52,7 +53,8 @@ class Stages:
             raise DataError(str(error)) from error
         if version.unchanged:
             return None
-        if arrival.data and version.edit is None and version.rows.counts == arrival.data.rows:
+        sizes = {name: len(table) for name, table in version.rows.tables.items()}
+        if arrival.data and version.edit is None and sizes == arrival.data.rows and not arrival.keeps_rows:
             return arrival.data, None
         return store_rows(self.objects, version.rows), version.edit
 
@@ -77,7 +79,7 @@ class Stages:
         trained = train(
             self.workspace.engine(job.revision).backbone,
             memory,
-            Task(job.task, job.data.kind, tables["train"], tables["validation"], job.edit),
+            Task.of(job.task, rows_from(job.data, tables), job.edit),
             job.settings,
             progress=partial(self.progress, job.task) if self.progress else None,
         )
@@ -101,8 +103,10 @@ class Stages:
         rows = load_rows(self.objects, job.data)
         answerer = self.workspace.answerer(job.revision, training.snapshot)
         with caching_shared_layers():
-            scores = score_unseen(answerer, rows.test, rows.train)
-            untuned = untuned_score(answerer.backbone, job.data.kind, rows.train, rows.scored, job.settings)
+            scores = score_version(answerer, rows, job.settings)
+            has_baseline = training.report.influences and len(rows.scored) and labels_of(rows.train) == rows.labels
+            baseline = answerer.backbone, job.data.kind, rows.train, rows.scored, job.settings
+            untuned = untuned_score(*baseline) if has_baseline else None
         return Step(
             parent=job.parent,
             position=job.position,

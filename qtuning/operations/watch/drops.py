@@ -18,6 +18,9 @@ _NOT_A_TASK = re.compile(
 )
 
 
+_EXTRAS = ("labels", "unlabelled", "unlabeled")
+
+
 @dataclass(frozen=True)
 class Drop:
     task: str
@@ -37,12 +40,12 @@ class Drop:
 
     def parts(self) -> list["Drop"]:
         """As appends: a file at the top, and then by name each file or folder in the task's folder. Split files there
-        that are called just `train` or `test` go first, as one.
+        that are called just `train`, `test`, `labels` or `unlabelled` go first, as one.
         """
         grouped: defaultdict[tuple[int, str], list[File]] = defaultdict(list)
         for file in self.files:
             top, *below = file.path.split("/")
-            whole = not below or split_called(below[0].partition(".")[0])
+            whole = not below or split_called(stem := below[0].partition(".")[0]) or stem.lower() in _EXTRAS
             grouped[(bool(below), top) if whole else (2, f"{top}/{below[0]}")].append(file)
         order = sorted(grouped, key=lambda key: (key[0], re.sub(r"\d+", lambda number: number[0].zfill(20), key[1])))
         return [replace(self, files=tuple(grouped[key]), part=key[1]) for key in order]

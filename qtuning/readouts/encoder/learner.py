@@ -26,6 +26,7 @@ from qtuning.readouts.encoder.objective import FixedHead, HeldOutHead, crop
 from qtuning.readouts.encoder.readout import EncoderReadout
 from qtuning.readouts.protocols import MIN_VALIDATION, Learner, Objective, Sample
 from qtuning.settings.method import MethodSettings
+from qtuning.tasks.label_names import label_texts
 from qtuning.tasks.labels import label_counts, labels_of
 
 LAST_LAYER_WEIGHT = 2.0
@@ -129,6 +130,6 @@ class EncoderLearner(Learner):
 
 def label_words(labels: Sequence[str]) -> list[str]:
     """`lost_card` and `LostCard` as a person would write them. There are none where the labels are codes."""
-    texts = [re.sub(r"_+|(?<=[a-z])(?=[A-Z])", " ", label).strip() for label in labels]
+    texts = label_texts(labels, None)
     wordy = sum(bool(re.search(r"[^\W\d]{2}|[^\W\x00-\x7f]", text)) for text in texts) >= WORDY_SHARE * len(texts)
     return texts if wordy and len({re.sub(r"[\W\d]", "", text) for text in texts}) > 1 else []

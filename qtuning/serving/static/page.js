@@ -101,7 +101,7 @@ function clear() {
 
 function about(task) {
   const released = Object.hasOwn(releases, task.name) ? `, and released alone at revision ${releases[task.name]}` : "";
-  const score = task.score === null ? "It has no labelled test examples, and so no score." : `Its ${task.metric} on test examples is ${task.score.toFixed(3)}.`;
+  const score = task.score === null ? "It has no labelled test examples, and so no score." : `Its ${task.metric} ${task.estimated ? "by cross-validation" : "on test examples"} is ${task.score.toFixed(3)}.`;
   const facts = `Learned at revision ${task.revision}${released}. ${score}`;
   if (task.threshold === null) return facts;
   return `${facts} A text can get several labels or none: each label applies if its own probability is ${percent(task.threshold)} or more.`;

@@ -29,7 +29,7 @@ _PLAIN = "There is no label or target, so this is a plain-text task: the model l
 KINDS = {
     kind.name: kind
     for kind in (
-        OneLabel("classification", "label", "encoder.classifier:ClassifierLearner", "labeller:LabellerLearner"),
+        OneLabel("classification", "label", "encoder.self_training:SelfTrainingLearner", "labeller:LabellerLearner"),
         SeveralLabels("multilabel", "labels", "encoder.tagger:TaggerLearner", None),
         Entities("entities", "entities", "entities.learner:EntityLearner", None),
         Kind("generation", "target", None, "writer:WriterLearner", advice=_may_be_classes),

@@ -33,6 +33,8 @@ class Kind:
 
     answer_key: ClassVar[str] = "output"
     """The key under which an answer has its prediction."""
+    metric: ClassVar[str | None] = None
+    """What its score measures, unless a setting says."""
     has_labels: ClassVar[bool] = False
     fewest_labels: ClassVar[int] = 0
     """How many different labels the training rows need."""
@@ -122,7 +124,3 @@ class Kind:
     def rivals(self, answer: Answer) -> list[float]:
         """The probabilities of the answers that compete for a text, which sum to 1."""
         return [0.5, 0.5]
-
-    def rival_sizes(self, label_rows: Sequence[int]) -> list[float]:
-        """How many training rows each of the `rivals` has, given the rows of each label."""
-        return [1.0, 1.0]

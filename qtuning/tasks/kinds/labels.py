@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class OneLabel(Kind):
     """Each row has exactly one label."""
 
-    answer_key = "label"
+    answer_key, metric = "label", "accuracy"
     has_labels, fewest_labels = True, 2
     onnx_answers = "[labels[place] for place in found['probabilities'].argmax(axis=1)]"
 
@@ -48,14 +48,11 @@ class OneLabel(Kind):
     def rivals(self, answer: Answer) -> list[float]:
         return list(answer["probabilities"].values())
 
-    def rival_sizes(self, label_rows: Sequence[int]) -> list[float]:
-        return [float(rows) for rows in label_rows]
-
 
 class SeveralLabels(Kind):
     """Each row has a sorted list of labels, which may be empty."""
 
-    answer_key = "labels"
+    answer_key, metric = "labels", "micro_f1"
     has_labels, fewest_labels, keeps_rows_of_dropped_labels = True, 1, True
     reading: ClassVar[Mapping[str, Any]] = {"several": True}
     blank_advice = " Write [] for a row to which none applies."

@@ -21,11 +21,11 @@ def by_split_column(opened: Source, options: ReadOptions) -> Source:
     for sheet in opened.train:
         column = next((name for name in sheet.columns if fold(name) == "split"), None)
         values = {_value(row, column) for _, row in sheet.rows()} if column else set()
-        named = {split for value in values if (split := split_called(value))}
+        named = {split for value in values if (split := _split(value))}
         if not column or named <= {"train"}:
             splits["train"].append(sheet)
             continue
-        if odd := sorted(value for value in values if not split_called(value)):
+        if odd := sorted(value for value in values if not _split(value)):
             raise DataError(
                 f"{sheet.name}: the column {column!r} has {odd[0][:60]!r}, which is not train, validation or test. "
                 "Correct it, or rename the column."
@@ -33,7 +33,14 @@ def by_split_column(opened: Source, options: ReadOptions) -> Source:
         for split in sorted(named):
             splits.setdefault(split, []).append(_part(sheet, column, split))
     # A test file that says so in each row, and is passed alone, is all that the user has.
-    return replace(opened, splits=splits) if splits["train"] else opened
+    extras = {**opened.extras, **({"unlabelled": splits.pop("unlabelled")} if "unlabelled" in splits else {})}
+    if not splits["train"] and extras == opened.extras:
+        return opened
+    return replace(opened, splits={split: sheets for split, sheets in splits.items() if sheets}, extras=extras)
+
+
+def _split(value: str) -> str | None:
+    return "unlabelled" if fold(value) in ("unlabelled", "unlabeled") else split_called(value)
 
 
 def _value(row: dict[str, object] | Fault, column: str) -> str:
@@ -46,7 +53,7 @@ def _value(row: dict[str, object] | Fault, column: str) -> str:
 def _part(sheet: Sheet, column: str, split: str) -> Sheet:
     def rows() -> Iterator[Row]:
         for number, row in sheet.rows():
-            if split_called(_value(row, column)) == split:
+            if _split(_value(row, column)) == split:
                 yield number, row if isinstance(row, Fault) else {key: row[key] for key in row if key != column}
 
     return replace(sheet, rows=rows, columns=[name for name in sheet.columns if name != column], schema=None)

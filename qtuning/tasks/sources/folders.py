@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
-from qtuning.tasks.columns import fold
+from qtuning.tasks.columns import LABELS, TEXTS, fold
 from qtuning.tasks.examples import find_roles
 from qtuning.tasks.formats.archive import members, unpack
 from qtuning.tasks.formats.files import open_file
@@ -18,7 +18,7 @@ from qtuning.tasks.report import some_of
 from qtuning.tasks.sheet import Fault, Sheet, Source, is_blank, spell
 from qtuning.tasks.sources.label_folders import label_sheet, texts_by_split
 from qtuning.tasks.sources.objects import open_saved
-from qtuning.tasks.splits import split_named
+from qtuning.tasks.splits import extra_named, split_named
 
 _DATA_FILE = re.compile(
     r".+\.(csv|tsv|tab|txt|json|jsonl|ndjson|parquet|pq|xlsx|ya?ml|conll|iob2?|bio)(\.gz|\.zip)?", re.I
@@ -55,6 +55,36 @@ def open_folder(
     name: str, origin: str, files: Collection[str], fetch: Fetch, options: ReadOptions, cleanup: ExitStack
 ) -> Source:
     """Opens a folder on disk, on S3 or in a zip file. Only its data files are fetched."""
+    data = [file for file in sorted(files) if _DATA_FILE.fullmatch(file) and not _NOT_DATA.match(Path(file).name)]
+    extras: dict[str, list[Sheet]] = {}
+    is_label_folder = "train" not in map(split_named, data) and bool(texts_by_split(files))
+    places = (
+        fetch(found) if (found := [f for f in data if extra_named(f) and not (is_label_folder and "/" in f)]) else {}
+    )
+    for file, path in places.items():
+        role = extra_named(file) or ""
+        with suppress(DataError) if role == "labels" else nullcontext():  # Other tools have files of that name too.
+            own = options if role == "unlabelled" else ReadOptions(encoding=options.encoding)
+            sheet = open_split_file(f"{name.rstrip('/')}/{file}", path, own, cleanup)
+            if role == "unlabelled" or not _has_labelled_texts(sheet):
+                extras.setdefault(role, []).append(sheet)
+                files = [other for other in files if other != file]
+    if extras and not is_label_folder and not {*data} & {*files}:
+        return Source(name, origin, {}, extras=extras)
+    return replace(_open_splits(name, origin, files, fetch, options, cleanup), extras=extras)
+
+
+def _has_labelled_texts(sheet: Sheet) -> bool:
+    """Whether a file called `labels` is the task's rows, as it is if a text column stands beside recurring labels."""
+    head, labels = sheet.head(), [column for column in sheet.columns if fold(column) in LABELS]
+    texts = [column for column in sheet.columns if fold(column) in TEXTS]
+    recurs = any(len({spell(row.get(column)) for row in head}) < len(head) for column in labels)
+    return bool(texts and labels) and (recurs or any(fold(column) != "description" for column in texts))
+
+
+def _open_splits(
+    name: str, origin: str, files: Collection[str], fetch: Fetch, options: ReadOptions, cleanup: ExitStack
+) -> Source:
     on_top = {split_named(file) for file in files if "/" not in file and _DATA_FILE.fullmatch(file)}
     if "train" not in on_top and (texts := texts_by_split(files)):
         read = [file for own in texts.values() for file in own]

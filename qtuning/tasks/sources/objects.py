@@ -10,7 +10,7 @@ import pyarrow as pa
 from qtuning.errors import DataError
 from qtuning.tasks.formats.columnar import BATCH_ROWS, arrow_sheet
 from qtuning.tasks.sheet import Fault, Row, Sheet, Source, keyed_sheet
-from qtuning.tasks.splits import choose_splits
+from qtuning.tasks.splits import choose_splits, extra_named
 
 _NOT_A_DICT = Fault("it is not a dict", 'Give a row as {"text": ..., "label": ...}')
 
@@ -21,9 +21,11 @@ def open_object(table: Any, name: str | None = None) -> Source:
     name = name or f"the {kind}"
     if not isinstance(table, Mapping):
         return Source(name, f"python:{kind}", {"train": [_sheet(name, table)]})
-    keys, notes = choose_splits(name, list(map(str, table)))
+    pools = [key for key in table if extra_named(str(key)) == "unlabelled"]
+    extras = {"unlabelled": [_sheet(f"{name} [{key}]", table[key]) for key in pools]} if pools else {}
+    keys, notes = choose_splits(name, [str(key) for key in table if key not in pools])
     splits = {split: [_sheet(f"{name} [{key}]", table[key])] for split, key in keys.items()}
-    return Source(name, f"python:{kind}", splits, notes=notes)
+    return Source(name, f"python:{kind}", splits, notes=notes, extras=extras)
 
 
 def open_saved(name: str, path: Path) -> Source:

@@ -3,10 +3,8 @@ import json
 
 import openpyxl
 import pytest
-import torch
 
 from qtuning.errors import InputError
-from qtuning.operations.curate import picks
 from qtuning.readouts.encoder import classifier
 from qtuning.records import RowChanges
 from tests.streams import cli, drain, new_stream
@@ -68,8 +66,7 @@ def test_a_large_task_is_judged_in_parts(noisy, monkeypatch):
     assert {row["text"] for row in wrong} <= {row.text for row in stream.review("a")}
 
 
-def test_rows_to_label_next_are_new_distinct_and_come_first(noisy, monkeypatch):
-    monkeypatch.setattr(picks, "CANDIDATES", 20)
+def test_rows_to_label_next_are_new_distinct_and_come_first(noisy):
     stream, read = noisy[0], []
     fresh = tiny_task(300, 7)["text"].to_pylist()
     pool = [{"text": text} for text in (*fresh, *map(str.upper, fresh), "", *(r["text"] for r in stream.rows("a")))]
@@ -80,11 +77,12 @@ def test_rows_to_label_next_are_new_distinct_and_come_first(noisy, monkeypatch):
     assert [row.why for row in stream.review("a", pool)][19:21] in (["next", "wrong"], ["next", "suspect"])
 
 
-def test_picks_are_uncertain_unlike_each_other_and_unlike_what_is_labelled():
-    pool = torch.eye(4).repeat_interleave(3, dim=0)
-    shares = torch.tensor([[0.5, 0.5], [0.6, 0.4], [0.35, 0.65], [0.99, 0.01]]).repeat_interleave(3, dim=0)
-    assert [place // 3 for place in picks.herd(pool, pool[:1], shares, torch.tensor([5.0, 5]), 2)] == [1, 2]
-    assert picks.herd(pool, pool[:1], shares, torch.tensor([50.0, 5]), 1)[0] // 3 == 2
+def test_the_picks_are_the_texts_whose_two_likeliest_labels_are_closest(noisy):
+    texts = ["cat dog horse", "red cat", "one two three", "blue green white", "five bird"]
+    assert {row.text for row in noisy[0].review("a", [{"text": text} for text in texts], limit=2)} == {
+        "red cat",
+        "five bird",
+    }
 
 
 @pytest.mark.parametrize("name", ["r.csv", "r.tsv", "r.xlsx", "r.jsonl", "r.parquet"])
@@ -118,8 +116,8 @@ def test_a_spreadsheet_runs_no_cell_and_a_users_own_apostrophe_stays(stream, tmp
     ("table", "whys", "said"),
     [
         (tiny_task(), {"next", "wrong"}, ["no head"]),
-        (tiny_generation(), {"next", "wrong"}, ["variety alone", "no head"]),
-        (tiny_text(), {"next"}, ["variety alone", "no row can be wrong"]),
+        (tiny_generation(), {"next", "wrong"}, ["at random", "no head"]),
+        (tiny_text(), {"next"}, ["at random", "no row can be wrong"]),
     ],
     ids=["label", "target", "text"],
 )
