@@ -55,7 +55,17 @@ def _texts(path: Path) -> list[str]:
 UNLIKE = STREAMS["unlike"][1]
 INTENT_TASKS = ("01_clinc_phone", "02_banking_transfer_delays", "03_hwu_lists", "04_clinc_car_running", "08_hwu_food")
 EMOTION_TASKS = ("07_emotion_happy", "19_emotion_low", "30_emotion_warm")
-SIZES = ((10, 10, 10), (90, 10, 10), (200, 10, 10), (2, 2, 2), (200, 2, 2), (5, 5, 5), (100, 100, 5))
+SIZES = (
+    (10, 10, 10),
+    (90, 10, 10),
+    (200, 10, 10),
+    (100, 4, 4),
+    (4, 4, 4),
+    (2, 2, 2),
+    (200, 2, 2),
+    (5, 5, 5),
+    (100, 100, 5),
+)
 TASKS: dict[str, Callable[[Path, str], Case]] = {
     **{name: partial(intents, name, None) for name in ("banking77", "clinc150")},
     "nlupp": partial(intents, "nlupp_banking", None),

@@ -8,14 +8,12 @@ a setting, a field of the encoder's hyperparameters as `tuned.epochs=5`, or a co
 `heads.discriminant.SHRINKAGE=2`. Each run is appended to `--results`, and one that is already there is not repeated.
 """
 
-import math
 from ast import literal_eval
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -37,8 +35,8 @@ TASKS = {
     "test": (
         "sst2",
         "ag_news",
-        "amazon",
         *EMOTIONS,
+        "42_emotion_cognitive",
         "53_emotion_hostile",
         *INTENTS,
         "01_clinc_phone",
@@ -80,12 +78,8 @@ def measure(backbone: Backbone, task: Dataset, run: Run) -> dict[str, float]:
         if run.variant.startswith("bare"):
             return {"accuracy": untuned_score(backbone, "classification", task.train, task.held_out, settings)}
         trained = train(backbone, None, Task(task.name, "classification", task.train), settings)
-        answers = Answerer(backbone, trained.snapshot).answer_table(task.held_out)
-        pairs = list(zip(answers, task.held_out["label"].to_pylist(), strict=True))
-    return {
-        "accuracy": fmean(answer["label"] == label for answer, label in pairs),
-        "log_loss": fmean(-math.log(max(answer["probabilities"][label], 1e-9)) for answer, label in pairs),
-    }
+        scores = Answerer(backbone, trained.snapshot).score(task.held_out)
+    return {"accuracy": scores.score, "calibration_error": scores.calibration_error, "unsure": scores.unsure_share}
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ from statistics import fmean
 
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
+from benchmarks.answer_tasks import ordinary
 from benchmarks.few_rows import EMOTIONS, INTENTS, folder_of, varied
 from benchmarks.runs import arguments, load_encoder, resume
 from benchmarks.streams import Dataset, read_rows, read_task
@@ -84,10 +85,9 @@ def other_topics(data: Path, name: str, split: str) -> dict[str, list[str]]:
         values = sorted({row[column] for row in read_rows(data / path)})
         return random.Random(split).sample(values, count)
 
-    news = drawn("cl15/ag_news/train.jsonl", ROWS // 2) + drawn("cl15/sst2/train.jsonl", ROWS // 2)
     scope = "intents/off_topic/clinc150.jsonl" if split == "test" else "intents/tuning/clinc150_off_topic.jsonl"
     return {
-        "other_domain": news if name[0].isdigit() else drawn("intents/banking77/train.jsonl", ROWS),
+        "other_domain": list(ordinary(folder_of(data, name).parent.name, name, data, split).off_topic),
         "out_of_scope": drawn(scope, ROWS),
         "out_of_scope_mail": in_mails(drawn(scope, ROWS), split),
         "short_off_topic": label_words(drawn("intents/clinc150/train.jsonl", ROWS, "label")),

@@ -25,8 +25,8 @@ With few, the mean is the task's topic, and the prompt pulls any text's last lay
 MIN_EXAMPLES, MAX_EXAMPLES = 16, 2048
 """Of the training examples that the threshold is fitted to."""
 
-SHARPNESS, CLIP = 3.0, 0.5
-"""A piece of a text counts e times less for each third of a standard deviation by which it is less on topic."""
+PIECE_TEMPERATURE = 1 / 12
+"""In standard deviations of the task's own similarities. It is low, so that one sentence can outweigh a page."""
 
 _STORED = {
     "scales": "topic_scales",
@@ -139,6 +139,6 @@ def fit_off_topic(
     return replace(
         detector,
         threshold=torch.tensor(NO_THRESHOLD if keep == 1 else float(threshold)),
-        typical=similarity.quantile(CLIP),
-        temperature=similarity.std(correction=0).clamp(min=1e-4) / SHARPNESS,
+        typical=similarity.median(),
+        temperature=similarity.std(correction=0).clamp(min=1e-4) * PIECE_TEMPERATURE,
     )
