@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from qtuning.records import Scores
 from qtuning.results import Breakdown, Confusion, LabelScore
-from qtuning.tasks.report import few_rows_warning
 
 UNEVEN = 2
 """From this ratio between the labels' test rows on, an accuracy can hide a rare label."""
@@ -55,17 +54,6 @@ def commonest_score(scores: Scores) -> float | None:
     """With one label a row, the accuracy of always naming the one that most of these rows have."""
     sizes = [label.rows for label in by_label(scores).values() if label.rows]
     return max(sizes) / sum(sizes) if scores.metric == "accuracy" and len(sizes) > 1 else None
-
-
-def basis_warning(scores: Scores) -> str | None:
-    """What to say beside a score that does not rest on enough test rows."""
-    if scores.score is None:
-        return (
-            "It has no score, since it has no labelled row to test on. Append some, such as those that `review` lists."
-        )
-    if scores.estimated:
-        return f"It has no test rows yet, so its score is a cross-validated estimate from its {scores.rows:,} rows."
-    return few_rows_warning(scores.rows)
 
 
 def unpredicted_warning(scores: Scores) -> str | None:

@@ -19,6 +19,7 @@ from qtuning.store.revision import Revision
 from qtuning.store.schema import Learned, Step
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import prediction
+from qtuning.tasks.report import few_rows_warning
 from qtuning.tasks.twins import without_twins
 from qtuning.workspace.workspace import Workspace
 
@@ -46,6 +47,17 @@ def score_version(answerer: Answerer, rows: TaskData, settings: MethodSettings) 
         return score_unseen(answerer, rows.test, rows.train)
     left_out = len(rows.test) - len(without_twins(rows.test, rows.train))
     return estimated_scores(answerer.backbone, Task.of("", rows), settings).model_copy(update={"left_out": left_out})
+
+
+def basis_warning(scores: Scores) -> str | None:
+    """What to say beside a score that does not rest on enough test rows."""
+    if scores.score is None:
+        return (
+            "It has no score, since it has no labelled row to test on. Append some, such as those that `review` lists."
+        )
+    if scores.estimated:
+        return f"It has no test rows yet, so its score is a cross-validated estimate from its {scores.rows:,} rows."
+    return few_rows_warning(scores.rows)
 
 
 def rescore(workspace: Workspace, revision: Revision, tasks: Iterable[Learned]) -> dict[str, float]:

@@ -13,11 +13,11 @@ from qtuning.metrics.scores import mean_score
 from qtuning.operations.audit.drift import drift_of
 from qtuning.operations.audit.fresh_rows import has_truths, labelled_rows, rereadable, text_batches, texts_of
 from qtuning.operations.audit.transfer import score_alone
-from qtuning.operations.breakdown import basis_warning, breakdown, unpredicted_warning, with_matrix
+from qtuning.operations.breakdown import breakdown, unpredicted_warning, with_matrix
 from qtuning.operations.ingest.job import Progress
 from qtuning.operations.recording.folder import Recording, traffic_or
 from qtuning.operations.scores import average, backward_transfer, forward_transfer
-from qtuning.operations.scoring import score_unseen
+from qtuning.operations.scoring import basis_warning, score_unseen
 from qtuning.operations.versions import rows_of
 from qtuning.records import Scores
 from qtuning.results import Evaluation, TaskEvaluation

@@ -1,12 +1,13 @@
 """Ends an arrival's turn with one entry: learned, held or skipped. Each gives None if the stream moved on meanwhile."""
 
-from qtuning.operations.breakdown import basis_warning, macro_f1_if_uneven, unpredicted_warning
+from qtuning.operations.breakdown import macro_f1_if_uneven, unpredicted_warning
 from qtuning.operations.commits import Proposal, commit
 from qtuning.operations.exclusions import lifted
 from qtuning.operations.inbox import Pending, is_pending, passed, read_pending
 from qtuning.operations.ingest.job import Job, learned_by, tip_at
 from qtuning.operations.next_version import lifts_erasure
 from qtuning.operations.scores import logged_scores
+from qtuning.operations.scoring import basis_warning
 from qtuning.results import Outcome
 from qtuning.store.revision import Revision
 from qtuning.store.schema import Arrival, Check, Step, Waiting
