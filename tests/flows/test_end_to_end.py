@@ -74,9 +74,10 @@ def test_two_pools_learn_a_bucket_although_the_training_worker_is_killed(api, bu
 
 
 HELD_BACK = """
-import os, time
+import functools, os, time
 from qtuning.operations.ingest.stages import Stages
 
+@functools.wraps(Stages.train)  # Prefect names the task run after an argument.
 def train(self, *arguments, real=Stages.train):
     open(os.environ["SIGNS"] + "/training", "a").write("x")
     while not os.path.exists(os.environ["SIGNS"] + "/go on"):
@@ -107,7 +108,8 @@ def test_a_long_deployed_run_survives_a_restart_of_prefect_s_server(processes, t
         access = {"PREFECT_API_URL": url, "PREFECT_API_AUTH_STRING": password}
         processes.start("worker", "prefect", "worker", "start", "--pool", pool, **access)
         first = api.create_flow_run_from_deployment(ingest)
-        eventually((tmp_path / "training").exists, 600)
+        eventually(lambda: (tmp_path / "training").exists() or runs_of(ingest, "FAILED"), 600, pause=2)
+        assert (tmp_path / "training").exists(), api.read_flow_run(first.id).state.message
         began = time.monotonic()
         second = api.create_flow_run_from_deployment(ingest)
         eventually(lambda: len(runs_of(ingest, "RUNNING")) == 2, pause=2)
