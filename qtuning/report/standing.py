@@ -152,6 +152,8 @@ def _versions(store: Store, log: Sequence[LogEntry], latest: Learned, metric: st
     while learned and learned.score is not None and len(found) <= TREND:
         if (step := store.objects.load(learned.step, Step)).scores.metric != metric:
             break
+        if learned.estimated != latest.estimated:  # An estimate does not compare with a score on test rows.
+            break
         found.append(Version(learned.score, learned.arrival, learned.test.sha256, step.added_by, log[learned.revision]))
         learned = store.revision(learned.revision - 1).tasks.get(learned.task)
     return tuple(reversed(found))

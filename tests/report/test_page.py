@@ -18,7 +18,7 @@ from qtuning.results import LoggedScore
 from qtuning.tasks.kinds import KINDS
 from tests.browser import MARKUP, chromium, visit
 from tests.streams import cli, drain, new_stream, rows, teach, workspace_of
-from tests.tiny import tiny_entities, tiny_tags, tiny_task
+from tests.tiny import tiny_entities, tiny_tags, tiny_task, tiny_text
 
 
 @pytest.fixture(scope="module")
@@ -166,11 +166,10 @@ def test_a_fall_is_named_at_the_top_and_a_rollback_says_what_it_undid(browser, t
         stream.rollback(3)
     stream.report(tmp_path / "report.html")
     page = visit(browser, (tmp_path / "report.html").as_uri()).page
-    assert (
-        f"falls: It fell from {before:.3f} at revision 2 to {after:.3f}" in page.locator("#attention li").inner_text()
-    )
+    top = page.locator("#attention li").first.inner_text()
+    assert f"falls: It fell from {before:.3f} at revision 2 to {after:.3f}" in top
     when = f"came at revision 3, on {stream.log()[3].time:%Y-%m-%d %H:%M} UTC, with arrival 3 from "
-    assert when in page.locator("#attention li").inner_text()
+    assert when in top
     assert page.locator(".task summary .title b").all_inner_texts() == ["falls", "calm"]
     assert page.locator(".task .trend").first.inner_text().endswith(f"({after - before:+.3f})")
     effects = page.locator("#notable .effects").all_inner_texts()
@@ -365,6 +364,18 @@ def test_a_task_with_entities_says_so_and_names_the_heads_that_it_drew_on(browse
     assert page.locator("#task-b .drew").inner_text() == "the heads of a" and "heads of a" in page.inner_text(
         "#sources"
     )
+
+
+def test_a_task_with_no_score_says_so_and_stays_out_of_the_average(browser, tmp_path):
+    stream = new_stream(tmp_path / "stream")
+    (scored,) = teach(stream, "scored")
+    stream.add("named", labels=["animal", "colour"], unlabelled=tiny_text())
+    drain(stream)
+    stream.report(tmp_path / "report.html")
+    page = visit(browser, (tmp_path / "report.html").as_uri()).page
+    assert f"score of {scored.scores['scored'].score:.3f} over the 1 that has one" in page.inner_text("header")
+    assert page.locator(".task:has(#task-named) .score").inner_text() == "no score yet"
+    assert titles(page, "#scores [data-task=named] g") == ["named at revision 2: no score, trained"]
 
 
 def test_every_kind_of_task_is_explained():

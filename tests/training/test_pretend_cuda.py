@@ -20,7 +20,8 @@ from qtuning.tasks.kinds import KINDS
 from qtuning.training.train import untuned_score
 from tests.learners import MODELS, learn, tiny_backbone, tiny_pin, tiny_settings
 from tests.pretend_cuda import pretend_cuda
-from tests.tiny import tiny_entities, tiny_generation, tiny_tags, tiny_task, tiny_text
+from tests.streams import drain, new_stream
+from tests.tiny import TOPICS, tiny_entities, tiny_generation, tiny_tags, tiny_task, tiny_text
 
 ROWS = {
     "classification": tiny_task,
@@ -71,6 +72,15 @@ def test_the_first_task_of_a_stream_learns_pairs_in_bf16():
     with pretend_cuda():
         gpu, table = on_gpu("bert"), tiny_task(24, pairs=True)
         assert Answerer(gpu, learn(gpu, table=table).snapshot).score(table).score > 0.8
+
+
+@pytest.mark.parametrize("rows", [0, 6])
+def test_a_task_learns_from_its_labels_names_and_a_pool(tmp_path, rows):
+    stream = new_stream(tmp_path)
+    stream.add("a", tiny_task(rows) if rows else None, labels=list(TOPICS), unlabelled=tiny_text(24, 1))
+    with pretend_cuda():
+        assert [outcome.kind for outcome in drain(stream)] == ["learn"]
+    assert stream.show().steps[0].training.device == "pretend"
 
 
 def test_it_catches_a_prompt_that_was_left_on_the_cpu(monkeypatch):
