@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from benchmarks.accuracy_tables import read, title
 from benchmarks.answer_tasks import EMOTION_TASKS, INTENT_TASKS, UNLIKE
 from benchmarks.streams import read_rows
 from benchmarks.tables import RESULTS, points, table
@@ -15,7 +16,6 @@ PEERS = {"default": "qtuning", "frozen": "Frozen embeddings", "lora": "PEFT LoRA
 TRUST = {"calibration_error": "Calibration error", "unsure_share": "Unsure", "off_topic_flagged": "Off topic, unsure"}
 ONE_LABEL = {"accuracy": "Accuracy", **TRUST}
 SEVERAL_LABELS = {"micro_f1": "Micro-F1", "macro_f1": "Macro-F1", "exact_match": "Exact match"}
-MODEL_TASKS = ("ag_news", "sst2", *EMOTION_TASKS[:2])
 
 Runs = dict[tuple[str, str], dict[str, dict[str, Any]]]
 """By model and learner, and then by task."""
@@ -29,10 +29,6 @@ def read_runs(split: str = "test") -> Runs:
     return found
 
 
-def _title(task: str) -> str:
-    return task.lstrip("0123456789_")
-
-
 def _mean(results: dict[str, dict[str, Any]], tasks: Sequence[str], key: str = "score") -> str:
     """Nothing, unless each of the tasks has the figure."""
     figures = [results.get(task, {}).get(key) for task in tasks]
@@ -42,39 +38,32 @@ def _mean(results: dict[str, dict[str, Any]], tasks: Sequence[str], key: str = "
 def _by_task(header: Sequence[str], columns: Sequence[tuple[dict[str, dict[str, Any]], str]]) -> str:
     lines = {}
     for group, tasks in GROUPS.items():
-        lines |= {_title(task): [task] for task in tasks} | {f"**Mean of {group}**": tasks}
+        lines |= {title(task): [task] for task in tasks} | {f"**Mean of {group}**": tasks}
     cells = {name: [_mean(results, tasks, key) for results, key in columns] for name, tasks in lines.items()}
     cells["**Mean of all**"] = [_mean(results, ORDINARY, key) for results, key in columns]
     return table(header, [[name, *line] for name, line in cells.items()])
 
 
 def against_peers() -> str:
-    """A peer that was run in several ways has its best score on each task."""
+    """A peer that was run in several ways has its best score on each task. Ours are from `few_rows`."""
     best: dict[str, dict[str, dict[str, Any]]] = {peer: {} for peer in PEERS}
     for (model, learner), results in read_runs().items():
         if model == DEFAULT_MODEL and (own := best.get(learner.partition("@")[0])) is not None:
             own |= {task: one for task, one in results.items() if one["score"] >= own.get(task, one)["score"]}
-    return _by_task(["Accuracy, %", *PEERS.values()], [(results, "score") for results in best.values()])
-
-
-def trust() -> str:
-    return _by_task(["%", *TRUST.values()], [(read_runs()[DEFAULT_MODEL, "default"], key) for key in TRUST])
+    best["default"] = {
+        task: {"score": figures["accuracy"], **figures}
+        for (task, *run), figures in read("few_rows").items()
+        if run == [20, 0, "default"]
+    }
+    columns = [*((results, "score") for results in best.values()), (best["default"], "calibration_error")]
+    return _by_task(["Accuracy, %", *PEERS.values(), "Our calibration error"], columns)
 
 
 def peer_rates() -> str:
     found = {learner: own for (_, learner), own in read_runs("validation").items() if "@" in learner}
     tasks = [task for task in (*ORDINARY, "nlupp") if any(task in own for own in found.values())]
     lines = [[f"`{learner}`", *(_mean(own, [task]) for task in tasks)] for learner, own in sorted(found.items())]
-    return table(["Validation score, %", *map(_title, tasks)], lines)
-
-
-def models() -> str:
-    lines = []
-    for (model, learner), own in read_runs().items():
-        if learner == "default" and own.keys() >= set(MODEL_TASKS):
-            scores = [*(_mean(own, [task]) for task in MODEL_TASKS), _mean(own, MODEL_TASKS)]
-            lines.append([f"`{model}`", *scores, f"{sum(own[task]['seconds'] for task in MODEL_TASKS):.0f}"])
-    return table(["Accuracy, %", *map(_title, MODEL_TASKS), "Mean", "Training all, s"], lines)
+    return table(["Validation score, %", *map(title, tasks)], lines)
 
 
 def each_run(tasks: Sequence[str], measures: dict[str, str]) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import answer_tables, speed_tables
+from benchmarks import accuracy_tables, answer_tables, speed_tables
 from benchmarks.answer_tasks import TASKS
 from benchmarks.curation import summary
 from benchmarks.streams import read_rows
@@ -27,8 +27,13 @@ def blocks() -> dict[str, Callable[[], str]]:
     return {
         "peers": answer_tables.against_peers,
         "rates": answer_tables.peer_rates,
-        "trust": answer_tables.trust,
-        "models": answer_tables.models,
+        "few-rows": accuracy_tables.few_rows,
+        "ablation": accuracy_tables.ablation,
+        "uneven": accuracy_tables.uneven,
+        "messages": accuracy_tables.messages,
+        "models": accuracy_tables.models,
+        "many-tasks": speed_tables.many_tasks,
+        "arrival": speed_tables.arrival,
         "many": lambda: answer_tables.each_run(["banking77", "clinc150"], answer_tables.ONE_LABEL),
         "rare": lambda: answer_tables.each_run(UNEVEN, {"mean_recall": "Mean recall, %"}),
         "multilabel": lambda: answer_tables.each_run(["nlupp", "nlupp-80"], answer_tables.SEVERAL_LABELS),

@@ -28,6 +28,17 @@ def training() -> str:
     return table(["Time, and its ratio to ours", "An update", "The whole task"], lines)
 
 
+def many_tasks() -> str:
+    return table(["", "Ratio"], [[name, f"{ratio:.2f}"] for name, ratio in _read("many_tasks.json").items()])
+
+
+def arrival() -> str:
+    other, this = _read("arrival.json").values()
+    stages = {"train": "Training", "recheck": "Earlier tasks", "evaluate": "Its own scores", "drain": "**In all**"}
+    lines = [[name, str(other[key]), str(this[key]), f"{this[key] / other[key]:.2f}"] for key, name in stages.items()]
+    return table(["CPU seconds", "Release 835513b", "Today", "Ratio"], lines)
+
+
 def engines() -> str:
     lines = [
         [name, *(f"{figure:.3g}" for batch in batches.values() for figure in batch.values())]

@@ -44,8 +44,10 @@ def has_collapsed(run: Run, readout: Readout, prompt: Prompt) -> bool:
     if "probabilities" not in answers[0]:
         return False
     probabilities = torch.tensor([list(answer["probabilities"].values()) for answer in answers])
-    # In units of 1 / labels. Where all probabilities tie, rounding errors alone make the answers differ.
-    spread = float((probabilities.amax(dim=0) - probabilities.amin(dim=0)).max()) * len(readout.labels)
+    # Relative to 1 / labels, or to a rare label's own probability, which its prior keeps small whatever the text.
+    units = probabilities.mean(dim=0).clamp(min=1e-9, max=1 / len(readout.labels))
+    spread = float(((probabilities.amax(dim=0) - probabilities.amin(dim=0)) / units).max())
+    # Where all probabilities tie, rounding errors alone make the answers differ.
     return spread < (0.05 if len({repr(prediction(answer)) for answer in answers}) == 1 else 0.005)
 
 

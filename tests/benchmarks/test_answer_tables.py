@@ -1,15 +1,14 @@
 import json
 
-from benchmarks import answer_tables
+from benchmarks import accuracy_tables, answer_tables
 from benchmarks.curation import summary
 from qtuning.models.pins import DEFAULT_MODEL
 
 SCORES = {
-    (DEFAULT_MODEL, "default", "test"): 0.7,
     (DEFAULT_MODEL, "lora@0.01", "test"): 0.8,
     (DEFAULT_MODEL, "lora@0.003", "test"): 0.6,
     (DEFAULT_MODEL, "lora@0.1", "validation"): 0.9,
-    ("another", "default", "test"): 1.0,
+    ("another", "lora@0.01", "test"): 1.0,
 }
 
 
@@ -19,9 +18,12 @@ def test_a_peer_has_its_best_test_score_and_a_mean_needs_every_task(tmp_path, mo
         for (model, learner, split), score in SCORES.items()
     ]
     (tmp_path / "answers.jsonl").write_text("".join(json.dumps(result) + "\n" for result in results))
-    monkeypatch.setattr(answer_tables, "RESULTS", tmp_path)
+    ours = {"run": [DEFAULT_MODEL, "test", "sst2", 20, 0, "default"], "accuracy": 0.7}
+    (tmp_path / "few_rows.jsonl").write_text(json.dumps(ours))
+    for module in (answer_tables, accuracy_tables):
+        monkeypatch.setattr(module, "RESULTS", tmp_path)
     lines = answer_tables.against_peers().splitlines()
-    assert "| sst2 | 70.0 |  | 80.0 |  |" in lines and "| **Mean of all** |  |  |  |  |" in lines
+    assert "| sst2 | 70.0 |  | 80.0 |  |  |" in lines and "| **Mean of all** |  |  |  |  |  |" in lines
 
 
 def test_a_task_with_more_seeds_weighs_no_more_in_the_mean():

@@ -121,6 +121,13 @@ def test_honest_training_is_no_collapse_even_where_nothing_can_be_learned(family
         assert not learn(tiny_backbone(family), table=table, kind=kind).report.collapsed
 
 
+def test_an_uneven_task_whose_texts_tell_nothing_gives_its_prior_and_is_no_collapse(backbone):
+    table = relabel(tiny_task(90), ["rare"] * 3 + ["common"] * 87)
+    trained = learn(backbone, table=table)
+    assert {one["label"] for one in Answerer(backbone, trained.snapshot).answer(tiny_task(9, 1)["text"])} == {"common"}
+    assert not trained.report.collapsed
+
+
 def test_rows_that_all_have_the_same_labels_are_no_collapse(backbone):
     table = pa.table({"text": ["cat", "dog", "red"], "labels": [["a", "b"]] * 3})
     assert not learn(backbone, table=table, kind="multilabel").report.collapsed
