@@ -36,7 +36,7 @@ def obstacle(pin: ModelPin, snapshot: Snapshot) -> str | None:
 
 
 def adapter_files(pin: ModelPin, snapshot: Snapshot, backbone: Callable[[], Backbone]) -> dict[str, bytes]:
-    """For a snapshot with no `obstacle`. Depth offsets act inside the layers, so they need prefix tuning."""
+    """The PEFT files of a snapshot with no `obstacle`. Depth offsets act inside the layers and need prefix tuning."""
     rows, (task_type, _) = snapshot.prompt.tokens, FAMILIES[pin.family].peft or ("", "")
     config: dict[str, Any] = {
         "peft_type": "PROMPT_TUNING",

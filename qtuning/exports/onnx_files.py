@@ -24,7 +24,7 @@ from qtuning.readouts.encoder.tagger import Tagger
 from qtuning.tasks.kinds import KINDS
 
 MOST_BYTES = 2**31 - 2**20
-"""Of one protobuf message."""
+"""The size limit of one protobuf message."""
 
 
 _ONNX_LINES = """\
@@ -230,7 +230,7 @@ def _answers(graph: Graph, readout: EncoderReadout, texts: _Pooled) -> dict[str,
 
 
 def tokenizer_file(tokenizer: Tokenizer, encoder: Encoder) -> bytes:
-    """It cuts and pads. No file can say that a typed "[SEP]" is text, so it loses its list of special tokens."""
+    """A tokenizer.json that truncates and pads. Its special tokens are unlisted, so that a typed "[SEP]" is text."""
     copy, padding = Tokenizer.from_str(tokenizer.to_str()), encoder.model.config.pad_token_id or 0
     copy.enable_padding(pad_id=padding, pad_token=copy.id_to_token(padding))
     fields, own = json.loads(copy.to_str()), copy.get_vocab(with_added_tokens=False)

@@ -23,7 +23,7 @@ CENTRING, LAST_LAYER_WEIGHT = 0.7, 2.0
 With few, the mean is the task's topic, and the prompt pulls any text's last layer towards one of the labels.
 """
 MIN_EXAMPLES, MAX_EXAMPLES = 16, 2048
-"""Of the training examples that the threshold is fitted to."""
+"""The bounds on the number of training examples that the threshold is fitted to."""
 
 PIECE_TEMPERATURE = 1 / 12
 """In standard deviations of the task's own similarities. It is low, so that one sentence can outweigh a page."""

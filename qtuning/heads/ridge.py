@@ -26,7 +26,7 @@ class Ridge:
     kernel: LinearHead
     """From features to their kernel values with the design's rows."""
     inverse: Tensor
-    """Of the penalised kernel matrix."""
+    """The inverse of the penalised kernel matrix."""
     duals: Tensor
     """[rows, labels]"""
     slopes: Tensor

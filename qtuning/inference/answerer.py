@@ -19,7 +19,7 @@ from qtuning.tasks.kinds import prediction
 
 
 class Answerer(Responder):
-    """In torch. Only this one scores."""
+    """A snapshot on the torch engine. Unlike other responders, it can also score a table."""
 
     readout: Readout
 
@@ -32,7 +32,7 @@ class Answerer(Responder):
             self.prepared = backbone.prepare(stored.prompt.to(backbone.device))
 
     def faults(self) -> AbstractContextManager[None]:
-        """Answering needs less than the training that made the snapshot, so no fault is the task's."""
+        """Answering needs less memory than training did, so running out of it is blamed on the machine."""
         return device_faults(self.backbone.device, blames_task=False)
 
     def encode(self, columns: Sequence[Sequence[str]]) -> list[tuple[Example, int]]:
@@ -51,7 +51,7 @@ class Answerer(Responder):
             return self.readout.score(self.prepared, table)
 
     def answer_table(self, table: pa.Table) -> Iterator[Answer]:
-        """Any number of rows, in bounded memory."""
+        """Answers any number of rows, in bounded memory."""
         self.check_pairing("text_pair" in table.column_names)
         with self.faults():
             yield from answer_table(self.backbone, self.readout, self.prepared, table)
@@ -61,7 +61,7 @@ class Answerer(Responder):
         return list(map(prediction, self.answer_table(table)))
 
     def embed(self, table: pa.Table) -> Tensor | None:
-        """[rows, any] on the CPU: what the task's head reads, if it has one."""
+        """The features [rows, width] that the task's head reads, on the CPU. None if it has no head."""
         with self.faults():
             features = self.readout.embed(self.prepared, self.readout.encode(table))
         return None if features is None else features.cpu()

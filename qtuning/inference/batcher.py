@@ -19,7 +19,7 @@ from qtuning.records import Answer
 class Work:
     questions: Sequence[Question]
     tokens: int
-    """Of the questions that have no answer yet."""
+    """The tokens of the questions that have no answer yet."""
     answers: list[Answer] = field(default_factory=list)
     result: Future[list[Answer]] = field(default_factory=Future)
 
@@ -36,7 +36,7 @@ class Batcher:
         self._closed = self._shortest_first = False
 
     def submit(self, questions: Sequence[Question]) -> Future[list[Answer]]:
-        """To cancel the future drops the rows that have not been run."""
+        """Queues the questions. Cancelling the future drops those that have not been run."""
         work = Work(questions, sum(question.tokens for question in questions))
         with self._changed:
             self._line.append(work)

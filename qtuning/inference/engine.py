@@ -1,4 +1,4 @@
-"""One loaded model, and the snapshots that are ready on it. All who answer go through one of these."""
+"""An engine is one loaded model with a cache of prepared snapshots. Every answer comes from one."""
 
 from __future__ import annotations
 
@@ -29,19 +29,19 @@ class Engine(Generic[R]):
     """Snapshots are kept by their hash, so a task that is learned again or rolled back never meets its old keys."""
 
     def __init__(self, name: str, backbone: Any, kind: Callable[[Any, bytes], R], capacity: int, tokens: int) -> None:
-        """`tokens` are as many as one pass needs in order to keep the hardware busy."""
+        """`tokens` is the batch size, in tokens, that keeps the hardware busy."""
         self.name, self.backbone, self.kind, self.pass_tokens = name, backbone, kind, tokens
         self.ready: LRUCache[str, R] = LRUCache(capacity)
         self._lock = threading.Lock()
         self._preparing = threading.Lock()
 
     def find(self, digest: str) -> R | None:
-        """Never waits for the store or the model."""
+        """The snapshot if it is already prepared. It never waits for the store or the model."""
         with self._lock:
             return self.ready.get(digest)
 
     def load(self, digest: str, read: Callable[[], bytes]) -> R:
-        """A store that hangs holds no lock here, and threads that want one snapshot prepare it once."""
+        """Prepares a snapshot once for all threads. `read` runs outside the locks, so a hung store blocks no other."""
         if answerer := self.find(digest):
             return answerer
         data = read()
@@ -57,7 +57,7 @@ class Engine(Generic[R]):
 
 
 def torch_engine(pin: ModelPin, settings: Settings, machine: Machine, capacity: int = 16) -> Engine[Answerer]:
-    """The one that trains and scores."""
+    """The torch engine, which also trains and scores."""
     from qtuning.inference.answerer import Answerer
     from qtuning.models.loader import load_backbone
 
@@ -73,7 +73,7 @@ def answering_engine(
     capacity: int = 16,
     in_torch: Callable[[], Engine[Answerer]] | None = None,
 ) -> Engine[Responder]:
-    """The one that `machine.engine` asks for. `in_torch` gives a torch engine that is loaded anyway."""
+    """The engine that `machine.engine` asks for. `in_torch` gives a torch engine that is loaded anyway."""
     in_torch = in_torch or (lambda: torch_engine(pin, settings, machine, capacity))
     if machine.engine == "torch" or (machine.engine == "auto" and not _is_cpu(machine.device)):
         return in_torch()
@@ -101,7 +101,7 @@ def _onnx_engine(
 
 
 def _is_cpu(device: str) -> bool:
-    """Only a machine with a GPU's driver pays for importing torch to find out."""
+    """Whether the device is the CPU. It imports torch to find out only where a GPU's driver is installed."""
     if device != "auto" or not any(Path(driver).exists() for driver in _GPU_DRIVERS):
         return device in ("auto", "cpu")
     from qtuning.models.loader import choose_device
@@ -110,7 +110,7 @@ def _is_cpu(device: str) -> bool:
 
 
 def _threads(machine: Machine) -> int:
-    """As torch counts them. ONNX Runtime's own count is of the host's cores, whichever of them this process may use."""
+    """The threads that torch would use. ONNX Runtime's default counts cores that this process may not be allowed."""
     if machine.threads != "auto":
         return machine.threads
     if (asked := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():

@@ -17,7 +17,7 @@ class Model(Protocol):
     attention: str
 
     def answer(self, rows: Sequence[tuple[Any, Any, Any]]) -> list[Answer]:
-        """In order. Each row is a readout, a prepared prompt and an example."""
+        """Answers the rows in order. Each is a readout, a prepared prompt and an example."""
 
 
 class Question(NamedTuple):
@@ -26,7 +26,7 @@ class Question(NamedTuple):
     responder: "Responder"
     example: Any
     tokens: int
-    """Those that the model reads for it, and may write."""
+    """How many tokens the model reads for it, and may write."""
     blank: bool
     cut: bool
     """Whether it passes the task's limit, beyond which nothing is read."""
@@ -83,7 +83,7 @@ Row = tuple[Responder, str, str | None]
 
 
 def checked_texts(given: Iterable[str], what: str) -> list[str]:
-    """A table or a mapping would give its names, and a string its characters."""
+    """The texts as a list. It refuses a table, a mapping or a string, whose items would be names or characters."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise InputError("Give the texts as a list, even a single one.")
     if isinstance(given, Mapping) or hasattr(given, "columns"):
@@ -100,7 +100,7 @@ def checked_texts(given: Iterable[str], what: str) -> list[str]:
 
 
 def answer_mixed(rows: Sequence[Row]) -> list[Answer]:
-    """In order. Rows of different tasks on one model share forward passes."""
+    """Answers the rows in order. Rows of different tasks on one model share forward passes."""
     return answer_questions(questions_for(rows))
 
 

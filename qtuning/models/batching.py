@@ -50,7 +50,7 @@ def read_pieces(read_all: ReadAll, prompts: Sequence[Any], texts: Sequence[Text]
 
 
 def answer_rows(read_all: ReadAll, rows: Sequence[tuple[StateReader, Any, Text]]) -> list[Answer]:
-    """In order. Each row is a readout, a prepared prompt and a text, and rows of different tasks share batches."""
+    """Answers rows in order. Each is a readout, a prepared prompt and a text. Different tasks share batches."""
     answers: dict[int, Answer] = {}
     for done in read_pieces(read_all, [prompt for _, prompt, _ in rows], [text for _, _, text in rows]):
         by_reader: dict[StateReader, list[int]] = defaultdict(list)

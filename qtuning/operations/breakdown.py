@@ -9,7 +9,7 @@ from qtuning.records import Scores
 from qtuning.results import Breakdown, Confusion, LabelScore
 
 UNEVEN = 2
-"""From this ratio between the labels' test rows on, an accuracy can hide a rare label."""
+"""If one label has this many times the test rows of another, accuracy can hide the rare one."""
 
 AnyScores = TypeVar("AnyScores", bound=Scores)
 
@@ -36,7 +36,7 @@ def by_label(scores: Scores) -> dict[str, LabelScore]:
 
 
 def with_matrix(scores: AnyScores) -> AnyScores:
-    """With the whole of `confusion`, which grows with the square of the labels."""
+    """The scores with the dense `confusion` matrix, which grows with the square of the labels."""
     if not scores.confusion_cells:
         return scores.model_copy(update={"confusion_cells": tuple(_cells(scores))})
     matrix = [[0] * len(scores.labels) for _ in scores.labels]
@@ -57,7 +57,7 @@ def commonest_score(scores: Scores) -> float | None:
 
 
 def unpredicted_warning(scores: Scores) -> str | None:
-    """It quotes labels, so it does not belong in the log."""
+    """Names the labels that no test row was given. It quotes labels, so it does not belong in the log."""
     lost = {name: label.rows for name, label in by_label(scores).items() if label.rows and label.precision is None}
     if not lost:
         return None

@@ -1,4 +1,4 @@
-"""What a file of tensors says of itself. Reading it needs no torch."""
+"""The JSON metadata of a file of tensors. Reading it needs no torch."""
 
 import json
 from dataclasses import dataclass, fields
@@ -12,13 +12,13 @@ FORMAT = 1
 
 @dataclass(frozen=True, eq=False)
 class Header:
-    """Of a snapshot."""
+    """A snapshot's metadata."""
 
     kind: TaskKind
     paired: bool
     """Whether each row is a pair of texts."""
     commit: str
-    """Of the backbone that it was trained on."""
+    """The commit of the backbone that it was trained on."""
     attention: str
     readout: dict[str, Any]
     """The readout's own values: labels, length limits and the like."""

@@ -17,7 +17,7 @@ from qtuning.models.encoder import Encoder
 
 
 class LayerPrompt(NamedTuple):
-    """Values or constants, each for every text or for all of them at once."""
+    """One layer's view of the prompts: one for each text, or one that all texts share."""
 
     keys: Any
     """[heads, texts or 1, head width, rows]"""
@@ -85,7 +85,7 @@ class Attention:
         return op("Gather", op("Reshape", op("Transpose", read, perm=[1, 2, 0, 3]), [-1, width]), self.real)
 
     def _bias(self, table: Tensor | None, far: int) -> Value:
-        """What the model adds for a distance is the same from `far` on."""
+        """The padding mask plus the model's relative position bias, which is constant from a distance of `far` on."""
         if table is None:
             return self.padding
         op, by_distance = self.graph.op, torch.cat([table[:, 1:, 0].flip(1), table[:, 0]], dim=1).clamp(min=SHUT)

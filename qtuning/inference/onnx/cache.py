@@ -34,7 +34,7 @@ def open_session(pin: ModelPin, pooling: str, int8: bool, threads: int, encoder:
 
 
 def graph_folder(pin: ModelPin, pooling: str, int8: bool) -> Path:
-    """Its name covers the code that builds it."""
+    """The cache folder of a graph. Its name includes a hash of the code that builds the graph."""
     code = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
     return user_cache_path("qtuning") / "onnx" / f"{pin.commit[:20]}-{pooling}-{'int8' if int8 else 'float'}-{code:08x}"
 

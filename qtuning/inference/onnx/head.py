@@ -18,7 +18,7 @@ from qtuning.prompts.header import Header
 from qtuning.records import Answer, ModelPin
 
 BATCH_TOKENS = 256
-"""More gain nothing in the products, and leave the CPU's cache."""
+"""Larger batches make the matrix products no faster, and do not fit the CPU's cache."""
 
 
 class OnnxModel:

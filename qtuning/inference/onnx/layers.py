@@ -111,7 +111,7 @@ class Layers:
         return outputs
 
     def _project(self, states: Value, weight: Tensor, bias: Tensor | None) -> Value:
-        """The queries' scale goes into their weights."""
+        """The joint query, key and value projection, with the attention scale folded into the queries' weights."""
         scales = torch.ones(len(weight), device=weight.device)
         scales[: self.encoder.width] = (self.encoder.width / self.encoder.heads) ** -0.5
         return self._linear(states, weight * scales[:, None], None if bias is None else bias * scales)

@@ -13,12 +13,12 @@ from qtuning.models.tokens.text import Text
 
 GRAPH, WEIGHTS = "model.onnx", "weights"
 SHUT = -1e9
-"""A score that gets no attention."""
+"""An attention score that gives a weight of 0."""
 
 
 @dataclass(frozen=True, eq=False)
 class ReadyPrompt:
-    """As `LayerPrompt` for one text, with the layers in front."""
+    """A prompt's keys, values and attention bias, shaped as in `LayerPrompt` with a leading axis of layers."""
 
     keys: np.ndarray
     values: np.ndarray
@@ -31,7 +31,7 @@ class ReadyPrompt:
 
 
 class Session:
-    """Threads may share it."""
+    """The shared graph, loaded in ONNX Runtime. Threads may share it."""
 
     def __init__(self, folder: Path, threads: int) -> None:
         import onnxruntime
@@ -49,7 +49,7 @@ class Session:
         self.unchanged = {"rows": empty.reshape(-1, self.width)[:0], "depth": empty.reshape(self.layers, 1, -1)}
 
     def prepare(self, rows: np.ndarray, attention_bias: np.ndarray | None, depth: np.ndarray | None) -> ReadyPrompt:
-        """The rows go through the model on their own, all at the first position."""
+        """Computes a prompt's keys and values. Its tokens go through the model alone, all at the first position."""
         feed = self._feed([self.no_prompt], [Text([0] * len(rows), [0] * len(rows))])
         feed |= {"rows": rows, "ids": feed["ids"][:0], "spacing": np.array(0)} | (
             {} if depth is None else {"depth": depth}

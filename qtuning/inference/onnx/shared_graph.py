@@ -18,11 +18,11 @@ from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 
 TOLERANCE = {False: 2e-5, True: 0.1}
-"""Between its pooled states and torch's, without int8 and with it."""
+"""The largest allowed difference between the graph's pooled states and torch's, without int8 and with it."""
 
 
 def write_graph(encoder: Encoder, int8: bool, folder: Path) -> None:
-    """It is held to torch before anything may use it, since a model's config can ask for what no layer here does."""
+    """Writes the graph and checks it against torch, since a model's config can ask for what no layer here does."""
     _save(_model(encoder, int8), folder)
     session, draw = Session(folder, threads=1), torch.Generator().manual_seed(0)
     ids = torch.randint(len(encoder.embeddings), (24,), generator=draw).tolist()

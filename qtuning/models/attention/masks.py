@@ -1,4 +1,4 @@
-"""Who sees whom. A sequence is a prompt, an input and a target, in that order, with padding anywhere.
+"""The attention masks. A sequence is a prompt, an input and a target, in that order, with padding anywhere.
 
 | mode     | prompt sees         | input sees            |
 |----------|---------------------|-----------------------|

@@ -23,7 +23,7 @@ Distances = Sequence[Tensor | None]
 
 @dataclass(frozen=True, eq=False)
 class CachedPrompt:
-    """All that an input sees of an isolated prompt."""
+    """An isolated prompt's keys, values and attention bias, which are all that an input sees of it."""
 
     keys: Tensor
     """[layers, heads, rows, head width]"""

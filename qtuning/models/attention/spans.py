@@ -60,7 +60,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Places that have been run. It never changes, and a block of one row serves every row of a batch."""
+    """Cached keys and values of some positions. A block of one row serves every row of a batch."""
 
     keys: Sequence[Tensor]
     """For each layer [rows, key heads, places, head width]."""
@@ -108,7 +108,7 @@ class Context:
 
 @dataclass(frozen=True, eq=False)
 class Front:
-    """A prompt as inputs meet it. Unless it sees the input, it has already been run."""
+    """A prompt with its cached keys and values. One that attends to the input has none."""
 
     prompt: Prompt
     own: Block | None = None

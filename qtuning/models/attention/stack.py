@@ -72,7 +72,7 @@ class SpanPlan:
         return self.grid.spread(packed).transpose(1, 2).contiguous()
 
     def block(self) -> Block:
-        """What the pass leaves for later ones."""
+        """This pass's keys and values, for later passes to attend to."""
         return Block(list(self.keys.values()), list(self.values.values()), self.parts, self.positions)
 
 

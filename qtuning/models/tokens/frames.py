@@ -38,7 +38,7 @@ class Row(NamedTuple):
 
 
 class Framing:
-    """It never changes, so threads may share it."""
+    """A generative model's tokenizer and input format. It never changes, so threads may share it."""
 
     def __init__(self, pin: ModelPin) -> None:
         config = read_config(pin)

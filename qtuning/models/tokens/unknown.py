@@ -13,7 +13,7 @@ SAMPLE_ROWS, SAMPLE_CHARACTERS = 1000, 1000
 
 
 def unreadable_share(pin: ModelPin, table: pa.Table) -> float:
-    """Of a sample of the rows, those with a text whose characters mostly become the unknown token."""
+    """Counts, in a sample of the rows, those with a text whose characters mostly become the unknown token."""
     tokenizer, unknown = _tokenizer(pin)
     if unknown is None or not len(table):
         return 0.0
@@ -30,7 +30,7 @@ def unreadable_share(pin: ModelPin, table: pa.Table) -> float:
 
 @lru_cache(maxsize=2)
 def _tokenizer(pin: ModelPin) -> tuple[Tokenizer, int | None]:
-    """One that works on bytes has no unknown token."""
+    """A tokenizer that works on bytes has no unknown token."""
     text = model_file(pin, "tokenizer.json").read_text("utf-8")
     tokenizer, model = Tokenizer.from_str(text), json.loads(text)["model"]
     tokenizer.no_padding()

@@ -57,7 +57,7 @@ class Review:
         return found[:limit]
 
     def wrong(self) -> Ranked:
-        """By how much more probable the answer was than the label, or by how far an output is from its target."""
+        """The wrongly answered test rows, ranked by the answer's lead over the label, or by an output's distance."""
         if self.kind.is_plain:
             self.warn("Plain text has no label or target, so no row can be wrong or suspect.")
             return []
@@ -86,7 +86,7 @@ class Review:
         ]
 
     def write(self, path: Path, found: Sequence[ReviewRow]) -> None:
-        """With the task's own roles as columns, so that `add --append` reads it with no options."""
+        """Writes the rows under the task's own column names, so that `add --append` reads them with no options."""
         own = self.rows.train.schema
         schema = pa.schema([*own, ("predicted", own.field(self.kind.truth).type), ("why", pa.string())])
         write_rows(path, [pa.Table.from_pylist([row.model_dump() for row in found], schema)])

@@ -70,7 +70,7 @@ def _against_live(workspace: Workspace, job: Job, step: Step) -> Iterator[Object
         return
 
     def fair(table: pa.Table) -> pa.Table:
-        """Without the rows of labels that someone has let go."""
+        """The table without the rows of labels that `--replace` or a relabel has removed."""
         lets_go = job.arrival.replace or job.arrival.relabel
         return table.filter(pa.array(only_among(table, new.rows.labels))) if lets_go else table
 

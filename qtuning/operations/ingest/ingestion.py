@@ -47,7 +47,7 @@ class Ingestion(Stages):
         return skip(self.workspace, head, item, self.flow_run)
 
     def _process(self, head: Revision, item: Pending) -> Outcome | None:
-        """What is the arrival's fault holds it. Any other error ends the run and leaves it waiting."""
+        """An error in the arrival's data or training holds it. Any other error ends the run and leaves it waiting."""
         try:
             if item.arrival is None:
                 raise DataError("Its record in the inbox is damaged. Run `qtuning verify`.")

@@ -1,4 +1,4 @@
-"""What one step is given."""
+"""The inputs of one training step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

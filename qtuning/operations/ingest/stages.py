@@ -39,7 +39,7 @@ class Stages:
         self.flow_run = flow_run
 
     def job(self, head: Revision, arrival: Arrival) -> Job | None:
-        """None for an arrival that changes nothing."""
+        """The job that learns this arrival, or None if it changes nothing."""
         merged = None if arrival.reference else self.merge(head, arrival)
         return merged and Job.on(head, arrival, merged)
 
@@ -59,11 +59,11 @@ class Stages:
         return store_rows(self.objects, version.rows), version.edit
 
     def learn(self, job: Job) -> Training:
-        """All that wants a GPU."""
+        """The stages that may run on a GPU: pull, De-Q and training."""
         return self.train(job, self.pull(job), *self.make_room(job))
 
     def pull(self, job: Job) -> dict[str, pa.Table]:
-        """DVC gets only rows that are whole. It would delete a damaged file, and takes a missing one for an outage."""
+        """Checks the rows, then pulls them. DVC would delete a damaged file, and take a lost one for an outage."""
         try:
             for ref in job.data.splits.values():
                 self.objects.current(ref).check(self.workspace.store.backend.read(ref.key))

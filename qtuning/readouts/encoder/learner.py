@@ -30,7 +30,7 @@ from qtuning.tasks.label_names import label_texts
 from qtuning.tasks.labels import label_counts, labels_of
 
 LAST_LAYER_WEIGHT = 2.0
-"""Against 1 for each other layer. A sentence encoder was trained for its last layer."""
+"""The last layer's weight in the features, against 1 for each other. A sentence encoder was trained for that one."""
 MAX_HEAD_WEIGHTS = 2**21
 """With very many labels, a head reads only as many of the last layers as keep it under this size."""
 KEY_EXAMPLES = 32
@@ -106,7 +106,7 @@ class EncoderLearner(Learner):
         return readout, data
 
     def validation_features(self, readout: EncoderReadout, prompt: Prompt, validation: Sequence[Text]) -> Tensor:
-        """On the CPU. There are none unless there are enough to calibrate on."""
+        """The validation examples' features, on the CPU. There are none unless there are enough to calibrate on."""
         if len(validation) < MIN_VALIDATION:
             return torch.empty(0, readout.head.weight.shape[1])
         return readout.embed(self.encoder.prepare(prompt), validation).cpu()

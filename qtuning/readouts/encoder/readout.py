@@ -114,7 +114,7 @@ class EncoderReadout(Readout):
         return normalize(torch.tensordot(weights, stacked, dims=1), dim=-1), weights @ similarity
 
     def logits(self, states: Tensor) -> Tensor:
-        """In float32, under autocast too."""
+        """The head's logits, in float32 under autocast too."""
         with torch.autocast(states.device.type, enabled=False):
             return self.head(self.features(states))
 
