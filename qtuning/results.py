@@ -28,9 +28,9 @@ class RoutedAnswer(Answer):
 class QueueStatus(Record):
     rows: int
     capacity: int | None
-    """In rows. None where nothing is ever evicted."""
+    """The most prompt tokens that the queue holds. None where nothing is ever evicted."""
     digest: str
-    """Of the queue and the prefix."""
+    """A hash of the queue and the prefix."""
 
 
 class Status(Record):
@@ -55,11 +55,11 @@ class Added(Record):
     task: str
     arrival: int
     queued: bool
-    """False where it would change nothing, and in a dry run."""
+    """Whether it was put in the inbox. False where it would change nothing, and in a dry run."""
     rows: dict[str, int]
-    """Of the whole version, as it will be if all that waits is learned."""
+    """The rows of each split of the whole version, as it will be if all that waits is learned."""
     changes: RowChanges | None = None
-    """Against the version that it builds on. None for a task's first whole file."""
+    """What changes against the version that it builds on. None for a task's first whole file."""
     erased: int = 0
     """Rows that were left out because they had been erased."""
     unlabelled: int = 0
@@ -90,7 +90,7 @@ class Outcome(Record):
     reason: str | None = None
     scores: dict[str, LoggedScore]
     macro_f1: float | None = None
-    """Of this task, where its labels are so uneven that its score could hide a rare one."""
+    """The task's macro-F1, given only where its labels are so uneven that its score could hide a rare one."""
     left_out: int = 0
     """Test rows of this task that do not count in its score, because a training row is their twin."""
     forced: Forced | None = None
@@ -112,11 +112,11 @@ class Confusion(Record):
 
 
 class Breakdown(Record):
-    """Both are empty unless the task has labels."""
+    """A task's scores by label. Both fields are empty for a task without labels."""
 
     by_label: dict[str, LabelScore]
     confusions: list[Confusion]
-    """The commonest, the most first."""
+    """The commonest mistakes, the most frequent first."""
 
 
 class AnswerProfile(Record):
@@ -136,22 +136,22 @@ class Drift(AnswerProfile):
     drifted: bool
     """Whether they differ by more than chance. For rows that have not drifted, it is true under 5% of the time."""
     changed: list[str]
-    """The tests that found it, among `texts`, `label_shares`, `confidence` and `unsure_share`."""
+    """The tests that found drift, among `texts`, `label_shares`, `confidence` and `unsure_share`."""
     p_values: dict[str, float]
-    """Of each test that could be run."""
+    """The p-value of each test that could be run."""
     expected: AnswerProfile | None
-    """On the task's test rows. None if it has none."""
+    """The same figures on the task's test rows. None if it has none."""
 
 
 class TaskEvaluation(Scores, Breakdown):
     drift: Drift | None = None
     """Only on rows without labels."""
     learned_score: float | None
-    """On its own test rows, when it was learned."""
+    """The score on its own test rows, when it was learned."""
     alone_score: float | None = None
-    """On the same rows, trained with no earlier task. Only where `transfer` was asked for."""
+    """The score on the same rows when it is trained with no earlier task. Only with `transfer`."""
     int8_score: float | None = None
-    """On the same rows, as this machine answers them. Only under `engine=onnx-int8`."""
+    """The score on the same rows with rounded weights. Only under `engine=onnx-int8`."""
 
 
 class Evaluation(Record):
@@ -189,7 +189,7 @@ class Provenance(Breakdown):
     """All that made one prompt."""
 
     step: str
-    """Its name in the DVC view."""
+    """The step's name in the DVC view."""
     parent: str | None
     task: str
     kind: TaskKind
@@ -222,7 +222,7 @@ class Shown(LogEntry):
     settings: dict[str, Any]
     queue: QueueStatus
     steps: list[Provenance]
-    """Those that this revision published, or the one that answers for the task that was asked about."""
+    """The steps that this revision published, or the one that answers for the task that was asked about."""
     task_revisions: dict[str, int] = {}
     """Under a tag, the tasks that come from other revisions. `steps` are then those of the tasks that differ."""
 
@@ -252,7 +252,7 @@ class Comparison(Record):
     metric: str
     before: float | None
     after: float | None
-    """None where there are no such rows."""
+    """The two versions' scores. None where there are no such rows."""
     fixed: list[ChangedAnswer] = []
     broken: list[ChangedAnswer] = []
     conclusive: bool = False
@@ -274,7 +274,7 @@ class Disagreement(Record):
     listed: list[ChangedAnswer]
     """The rows on which they differ, each text once."""
     compared: Comparison | None = None
-    """On those of the rows that have a label or a target."""
+    """Both versions' scores on those of the rows that have a label or a target."""
 
 
 class Difference(Record):
@@ -288,9 +288,9 @@ class Difference(Record):
     queue: Movement
     prefix: Movement
     compared: dict[str, Comparison] = {}
-    """For the changed tasks. Their logged `scores` are each from the version's own test rows, and do not compare."""
+    """Each changed task's versions on the same rows. Their logged `scores` are from different rows."""
     disagreements: dict[str, Disagreement] = {}
-    """For the changed tasks, where rows were given."""
+    """Each changed task's versions on the rows that were given, if any were."""
     warnings: tuple[str, ...] = ()
 
 
@@ -301,7 +301,7 @@ class ReviewRow(Record):
     labels: list[str] | None = None
     entities: list[Entity] | None = None
     target: str | None = None
-    """As the task has it. None on a row that is yet to be labelled."""
+    """These fields hold the row's truth as the task has it. All are None on a row that is yet to be labelled."""
     predicted: Truth | None
     why: Literal["wrong", "suspect", "next"]
     kind: TaskKind
@@ -320,7 +320,7 @@ class Change(Record):
     """Tasks that answer from a snapshot of the past."""
     relearned: list[str] = []
     scores: dict[str, tuple[float | None, float | None]] = {}
-    """Of those that were learned again, before and after, once the change is published."""
+    """The score before and after of each task that was learned again, once the change is published."""
     held: list[str] = []
     relearned_by_tag: dict[str, list[str]] = {}
     """By tag, the tasks whose tagged version an erasure learns again."""
@@ -329,7 +329,7 @@ class Change(Record):
     releases: dict[str, dict[str, tuple[int, int]]] = {}
     """By tag and task, the releases that a rollback undoes: the task's revision before, and after."""
     rows: int = 0
-    """That an erasure deletes. A row counts once for a task, however many versions hold it."""
+    """How many rows an erasure deletes. A row counts once for a task, however many versions hold it."""
     rows_by_task: dict[str, int] = {}
     objects: int = 0
     """The files of the store that it deletes."""
@@ -384,7 +384,7 @@ class Exported(Record):
 
 
 class RebuiltTask(Record):
-    """Both scores are on the same test rows."""
+    """A task's score in the old stream and in the new one, on the same test rows."""
 
     before: float | None
     after: float | None
@@ -398,7 +398,7 @@ class Rebuilt(Record):
     folder: str
     model: ModelPin
     revision: int
-    """Of the old stream."""
+    """The old stream's revision that was brought over."""
     tasks: dict[str, RebuiltTask]
     retired: list[str] = []
     """Tasks that were brought over before, and no longer answer in the old stream."""

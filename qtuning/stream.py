@@ -58,7 +58,7 @@ Rev = int | str
 
 
 def check(source: Any, *, options: ReadOptions = DEFAULT_OPTIONS) -> TaskReport:
-    """How a task reads, and what is odd about it. Length limits are the default model's."""
+    """Reads a task without adding it, and reports its rows and what is odd. Length limits are the default model's."""
     from qtuning.operations.curate.task_report import check
 
     return check(None, source, options)
@@ -230,7 +230,7 @@ class Stream:
     def predict(
         self, task: str, texts: Iterable[str], pairs: Iterable[str] | None = None, *, at: Rev | None = None
     ) -> list[Answer]:
-        """For each text, `label` or `labels` with `probabilities` and `unsure`; or `output`."""
+        """Answers each text: `label` or `labels` with `probabilities` and `unsure`; `entities`; or `output`."""
         revision = self._workspace.at(at)
         return self._workspace.responder(revision, revision.task(task).snapshot).answer(texts, pairs)
 
@@ -270,7 +270,7 @@ class Stream:
         return evaluate(self._workspace, self._workspace.at(at).for_task(task), task, rows, options, transfer, progress)
 
     def export(self, task: str, folder: Location, *, at: Rev | None = None, format: str = "qtuning") -> Exported:
-        """Writes the task to a new folder, which `qtuning.Export` loads; with `format="onnx"`, ONNX Runtime does."""
+        """Writes the task to a new folder, for `qtuning.Export` to load, or with `format="onnx"` for ONNX Runtime."""
         from qtuning.exports.folder import export
 
         return export(self._workspace, self._workspace.at(at).for_task(task), task, Path(folder).expanduser(), format)
@@ -282,6 +282,7 @@ class Stream:
         return write_report(self._workspace, Path(path).expanduser())
 
     def status(self) -> Status:
+        """The head revision, and the tasks that answer, wait or are held."""
         return history.status(self._workspace)
 
     def log(
@@ -292,10 +293,11 @@ class Stream:
         until: datetime | None = None,
         scores: bool = False,
     ) -> list[LogEntry]:
-        """Oldest first. With `scores`, each entry has its row of the score matrix."""
+        """The history, oldest first. With `scores`, each entry has every task's score at that revision."""
         return history.log(self._workspace, task, since, until, scores)
 
     def show(self, revision: Rev | None = None, *, task: str | None = None) -> Shown:
+        """A revision, with the data, settings, model and code that made its prompts, or that of one task."""
         return history.show(self._workspace, self._workspace.at(revision), task)
 
     def diff(
@@ -349,7 +351,10 @@ class Stream:
     def rollback(
         self, revision: Rev, *, task: str | None = None, reason: str | None = None, confirm: Confirm | None = None
     ) -> Change:
-        """Here and below, `confirm` sees what would change, and nothing does unless it returns True."""
+        """Restores the stream, or one task, as it was at a revision. The arrivals that this undoes are held.
+
+        In every method that takes `confirm`, it is shown what would change, and nothing does unless it returns True.
+        """
         from qtuning.flows import events
 
         target = self._workspace.at(revision)
@@ -366,7 +371,7 @@ class Stream:
         return change
 
     def retire(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
-        """The task stops answering. Nothing is trained, and `rollback` undoes it."""
+        """Stops the task from answering. Nothing is trained, and `rollback` undoes it."""
         return self._change(partial(plan_retire, self._workspace, task=task), confirm, reason)
 
     def erase(
@@ -418,6 +423,7 @@ class Stream:
         return self._change(partial(plan_retry, task=task, force=force, reason=reason), confirm, reason)
 
     def discard(self, task: str, *, reason: str | None = None, confirm: Confirm | None = None) -> Change:
+        """Drops the task's arrivals that wait or are held. A version that was learned goes on answering."""
         return self._change(partial(plan_discard, self._workspace, task=task), confirm, reason)
 
     def _arrived(self, added: Added) -> Added:

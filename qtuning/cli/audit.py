@@ -144,7 +144,7 @@ def report(context: typer.Context, output: Output = Path("report.html"), as_json
 
 
 def replay_step(context: typer.Context, step: str) -> None:
-    """The command of a stage in the DVC view."""
+    """Trains one logged step again. It is the command of each stage in the DVC view."""
     from qtuning.operations.audit.replay import replay_stage
 
     replay_stage(Workspace.open(context.obj), step)

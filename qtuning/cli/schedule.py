@@ -51,7 +51,7 @@ def watch(
     once: Annotated[bool, typer.Option("--once", help="Run one tick, and exit as ingest does.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Learn what is dropped in a source, or added, on a schedule until stopped, or once."""
+    """Learn new files from a source, and all that waits in the inbox: on a schedule, or once."""
     if once:
         if every is not None or cron is not None or port:
             raise InputError("--once has no schedule and no server. Leave out --every, --cron and --port.")
@@ -122,7 +122,7 @@ def deploy(
 
 
 def job_variables(assignments: Iterable[str]) -> dict[str, Any]:
-    """A value is JSON where it reads as JSON. `env.NAME` sets one variable of the job's environment."""
+    """Parses KEY=VALUE pairs, with a value as JSON if it is valid JSON. `env.NAME` sets an environment variable."""
     variables: dict[str, Any] = {}
     for key, text in parse_assignments(assignments).items():
         value: Any = text

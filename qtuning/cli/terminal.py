@@ -52,7 +52,7 @@ def print_json(value: Any) -> None:
 
 
 def end_if_json(as_json: bool, value: Any, status: int = 0) -> None:
-    """With --json, the value is all that a command prints."""
+    """With --json, prints the value and ends the command."""
     if as_json:
         print_json(value)
         raise typer.Exit(status)
@@ -65,7 +65,7 @@ def print_fields(fields: Sequence[tuple[str, str]]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In a pipe or a file, no row is wrapped."""
+    """Prints a table. In a pipe or a file, no row is wrapped."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in header:
         table.add_column(Text(plain(name)), overflow="fold")
@@ -120,7 +120,7 @@ def spelled(value: object) -> str:
 
 @contextmanager
 def progress_bar(first: str) -> Iterator[Progress]:
-    """On a terminal a bar, and elsewhere a plain line now and then."""
+    """Shows training progress: a bar on a terminal, and elsewhere a plain line every few seconds."""
     from rich import progress
 
     columns = (progress.SpinnerColumn(), progress.TextColumn("{task.description}"), progress.BarColumn())

@@ -112,7 +112,7 @@ def discard(
 
 @contextmanager
 def _late_progress() -> Iterator[Progress]:
-    """Its bar does not start before the question has been answered."""
+    """A progress bar that appears only at the first update, so that it does not hide the question to confirm."""
     with ExitStack() as stack:
         bars: list[Progress] = []
 

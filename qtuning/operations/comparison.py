@@ -30,7 +30,7 @@ class Side:
 
 
 class VersionPair:
-    """Where both have a text, the later version's label is the truth, since it may be a correction."""
+    """Two versions of a task. Where both have a text, the later label is the truth, since it may be a correction."""
 
     def __init__(self, before: Side, after: Side, metric: str) -> None:
         shapes = [" and ".join(side.rows.train.column_names) for side in (before, after)]
@@ -62,7 +62,7 @@ class VersionPair:
         return prediction if renamed is None else renamed
 
     def compare(self, table: pa.Table) -> Comparison:
-        """Twins are answered alike, so together they count as one toss in the sign test."""
+        """Scores both versions on the rows, and tests the difference. Twins count once in the sign test."""
         sides, size = (self.before.answerer, self.after.answerer), {"rows": len(table), "metric": self.metric}
         if not len(table):
             return Comparison.model_validate({**size, "before": None, "after": None})
@@ -91,9 +91,10 @@ class VersionPair:
         return {"before": before, "after": after, "conclusive": _is_conclusive([b > a for a, b in scores if a != b])}
 
     def _renames(self) -> dict[str, str | None]:
-        """A label that is gone was renamed, or merged into another, if most of its rows now have that other.
+        """The new name of each label that the later version lacks, inferred from the labels that its rows have now.
 
-        Among several labels a row, all of its rows must have the other, and some only now. If not, it was dropped.
+        With one label a row, that is the label of most of its rows. With several, all of its rows must have the new
+        label, and some must have gained it. A label with no such successor was dropped.
         """
         if not (gone := {*self.before.rows.labels} - {*self.after.rows.labels}):
             return {}
@@ -123,7 +124,7 @@ def _is_conclusive(improved: list[bool]) -> bool:
 
 
 def sign_test(first: int, second: int) -> float:
-    """How often as many tosses of a fair coin fall at least so unevenly."""
+    """The two-sided p-value of a sign test with these counts of wins and losses."""
     count = first + second
     logs = (
         math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1) for k in range(min(first, second) + 1)

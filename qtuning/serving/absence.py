@@ -13,7 +13,7 @@ _CAUSES = {
 
 
 def why_absent(served: Served, at: str | None, task: str) -> str:
-    """`at` is the revision or the tag that the server follows. It may wait for the store."""
+    """One sentence on why a task is absent. `at` is the revision or tag that is served. It may wait for the store."""
     current = served.current.revision
     if task in served.current.tasks:
         return "Its stored prompt is damaged."

@@ -1,4 +1,4 @@
-"""Who may ask. Nothing here is slow to import, so a refusal to start comes at once."""
+"""Decides which clients may use the server. It imports little, so that a refusal to start comes at once."""
 
 import hmac
 import ipaddress
@@ -19,7 +19,7 @@ class Access:
 
     @classmethod
     def on(cls, host: str, token: str, anonymous: bool) -> "Access":
-        """`token` is empty where none is set."""
+        """The rules for a server on this host, or an error if they are unsafe. `token` is empty where none is set."""
         token = token.strip()
         if token and anonymous:
             raise InputError(f"--allow-anonymous does not go with {TOKEN_VARIABLE}. Drop one of the two.")
@@ -43,7 +43,7 @@ class Access:
 
 
 def is_loopback(host: str) -> bool:
-    """No name is looked up: any but localhost may mean another address."""
+    """Whether the host is localhost or a loopback address. No other name is looked up, since DNS can change."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:

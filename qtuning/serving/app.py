@@ -151,7 +151,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
 
     @app.get("/healthz")
     async def health(request: Request, bearer: Bearer) -> Health:
-        """Always 200: a restart would not bring a store back, and would lose what still answers."""
+        """The state of the server and its store. It is always 200, since a restart would not bring a store back."""
         try:
             await admit(request, bearer)
         except HTTPException:
@@ -160,13 +160,13 @@ def make_app(service: Service, access: Access) -> FastAPI:
 
     @app.get("/readyz", responses={503: {"model": Readiness}})
     async def ready(response: Response) -> Readiness:
-        """503 while the waiting line is full."""
+        """Whether the server takes more requests. It is 503 while the waiting line is full."""
         response.status_code = 200 if service.has_room else 503
         return Readiness(ready=service.has_room)
 
     @app.get("/metrics", dependencies=guarded, response_class=Response, responses=refused)
     async def scrape() -> Response:
-        """In Prometheus's text format."""
+        """The metrics, in Prometheus's text format."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
@@ -175,7 +175,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
 
     @app.get("/docs", include_in_schema=False)
     async def show_manual() -> Response:
-        """FastAPI's own page needs a CDN."""
+        """Renders the OpenAPI document. FastAPI's own page for that needs a CDN."""
         template = Template(manual, autoescape=True)
         return HTMLResponse(template.render(api=app.openapi()), headers={"Content-Security-Policy": _PAGE_POLICY})
 
@@ -190,7 +190,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
 
 @contextmanager
 def _as_statuses() -> Iterator[None]:
-    """The cause of a 503 goes to the log, since it may name the store or a path."""
+    """Turns our errors into HTTP statuses. The cause of a 503 goes only to the log, since it may name a path."""
     try:
         yield
     except BusyError as error:

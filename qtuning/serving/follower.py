@@ -1,4 +1,4 @@
-"""Keeps up with the stream. A revision is made ready first, and then takes the place of the last at once."""
+"""Polls the store, prepares each new revision's snapshots, and then switches to it in one step."""
 
 import logging
 import threading
@@ -48,7 +48,7 @@ class Loaded:
         return self.revision.releases.get(task, self.number)
 
     def version(self, task: str) -> Learned:
-        """Raises if the task does not answer here, or if its snapshot has been erased."""
+        """The task's version. It raises if the task does not answer here, or if its snapshot has been erased."""
         version = self.tasks.get(task) or self.revision.task(task)
         self.revision.objects.current(version.snapshot)
         return version
@@ -100,7 +100,7 @@ class Follower:
             self.poll()
 
     def poll(self) -> None:
-        """Whatever goes wrong, the last good revision goes on answering."""
+        """Switches to the latest revision. Whatever goes wrong, the last good one goes on answering."""
         with self._polling:
             try:
                 self._advance()
@@ -240,7 +240,7 @@ class Follower:
         )
 
     def _report(self, message: str, error: Exception) -> None:
-        """Once, and not at every poll."""
+        """Logs a message once, and not at every poll."""
         if message not in self._reported:
             self._reported.add(message)
             log.warning("%s", message, exc_info=None if isinstance(error, QTuningError) else error)

@@ -54,7 +54,7 @@ class AnswerMetrics:
         )
         self.unrouted = Counter("qtuning_unrouted", "Texts for which routing found no task.", registry=registry)
         self._labels: dict[str, set[str]] = {}
-        """By each task that has its own series, the labels that have theirs."""
+        """For each task that has its own series, the labels that have theirs."""
         self._lock = threading.Lock()
         follower.after_switch = self._drop_unserved
 
@@ -80,7 +80,7 @@ class AnswerMetrics:
         self.confidence.labels(task).observe(max(kind.rivals(answer)))
 
     def _has_series(self, task: str, label: str) -> bool:
-        """A label that has none gets one while there is room."""
+        """Whether the label has its own series. It gets one here if there is still room."""
         if (own := self._labels.get(task)) is None:
             return False
         if label not in own and len(own) < MOST_LABELS_OF_A_TASK and sum(map(len, self._labels.values())) < MOST_LABELS:
@@ -88,7 +88,7 @@ class AnswerMetrics:
         return label in own
 
     def _drop_unserved(self) -> None:
-        """A label that no longer answers may have been erased, and its series would go on showing it."""
+        """Removes the series of tasks and labels that are no longer served, since a label may have been erased."""
         with self._lock:
             served = {task.name: task.labels for task in self.follower.served.tasks.values()}
             for task, labels in [*self._labels.items()]:

@@ -8,15 +8,15 @@ _OPEN = "A server that is started with --any-revision answers it."
 
 
 class Rules:
-    """A client may name a tag, or an earlier revision that was not undone, for a task that is still wanted."""
+    """A client may name a tag, or an earlier revision that was not undone, unless the task was retired or forgotten."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self._forgotten: dict[int, str | None] = {}
-        """By the number of each entry that has been read, the task that it forgot."""
+        """For each log entry that has been read, the task that it forgot, if any."""
 
     def require_allowed(self, head: Revision, served: Revision, name: str, named: Revision, task: str) -> None:
-        """`named` is what the client's `name` stands for. It may wait for the store."""
+        """Raises unless a client may ask the task at `name`, which resolves to `named`. It may wait for the store."""
         is_tag, latest = name in head.tags, served.for_task(task).number
         if not is_tag and named.number > latest:
             raise NotFoundError(f"Revision {name} is later than this server's, which is {latest} for {task}. {_OPEN}")

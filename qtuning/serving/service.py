@@ -93,7 +93,7 @@ class Service:
             self.metrics.feedback.labels(task).inc(count)
 
     async def answer(self, question: Question) -> dict[str, Any]:
-        """While there is any room, a request of any size gets in, so a large one is never shut out for good."""
+        """Answers a request. While there is any room, one of any size is let in, so that a large one is not starved."""
         self._require_room(self.has_room)
         self.waiting += len(question.items)
         try:
@@ -102,7 +102,7 @@ class Service:
             self.waiting -= len(question.items)
 
     async def _answer(self, question: Question) -> dict[str, Any]:
-        """A request that meets an erasure before the server has switched waits for the switch, and starts again."""
+        """Answers from the served revision. If an erasure interferes, it waits for the next one and starts again."""
         while True:
             served = self.follower.served
             try:
@@ -143,7 +143,7 @@ class Service:
     async def _route(
         self, served: Served, name: Name, at: Loaded, places: list[int], items: list[Item]
     ) -> list[str | None]:
-        """A few texts at a time, so that requests take turns and one whose client has gone is dropped."""
+        """Finds these items' tasks, a few at a time, so that requests take turns and an abandoned one ends early."""
         texts, found = [(items[place].text, items[place].text_pair) for place in places], []
         route = partial(self.follower.route, served, None if name is None else str(name), at)
         for start in range(0, len(texts), ROUTED_AT_ONCE):
@@ -170,7 +170,7 @@ class Service:
         return dict(zip(versions, answers, strict=True)), cut
 
     async def _revisions(self, served: Served, names: list[Name], items: list[Item]) -> dict[Name, Loaded]:
-        """All are read from one head, so that no request sees a tag both before and after it has moved."""
+        """Resolves the named revisions from one head, so that no request sees a tag both before and after a move."""
         tasks: defaultdict[Name, dict[str, None]] = defaultdict(dict)
         for name, item in zip(names, items, strict=True):
             tasks[name].update({} if item.task is None else {item.task: None})
@@ -199,7 +199,7 @@ class Service:
 
 
 def _reply(answered: list[Answered]) -> dict[str, Any]:
-    """The reply's revision is the latest that answered, of the items that named none if there are any."""
+    """The JSON reply. Its revision is the latest that answered an item with none of its own, or else any item."""
     plain = [one.revision for one in answered if one.item.revision is None]
     revision, results = max(plain or [one.revision for one in answered]), []
     for item, version, number, answer in answered:

@@ -31,7 +31,7 @@ class Trial(NamedTuple):
 
 
 def diff(workspace: Workspace, before: Revision, after: Revision, task: str | None, trial: Trial | None) -> Difference:
-    """With `task`, the other tasks are left out."""
+    """Compares the tasks, scores, settings and queue of two revisions. With `task`, the other tasks are left out."""
     if task is not None and task not in before.tasks:
         after.task(task)
     sides = before, after
@@ -77,7 +77,7 @@ def _pair(workspace: Workspace, before: Revision, after: Revision, task: str) ->
 def _try(
     workspace: Workspace, sides: tuple[Revision, Revision], tasks: list[str], trial: Trial, warnings: list[str]
 ) -> dict[str, Disagreement]:
-    """A task that cannot read the rows gets a warning, unless no task can."""
+    """Runs each task's two versions on the trial's rows. One that cannot read them gets a warning, unless all fail."""
     from qtuning.operations.audit.disagreement import disagreement, write_disagreement
     from qtuning.operations.audit.fresh_rows import rereadable
 

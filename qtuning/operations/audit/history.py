@@ -1,4 +1,4 @@
-"""Where a stream stands and has stood."""
+"""Reads a stream's status, its log, and the details of one revision."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -49,7 +49,10 @@ def queue_status(revision: Revision) -> QueueStatus:
 def log(
     workspace: Workspace, task: str | None, since: datetime | None, until: datetime | None, with_scores: bool
 ) -> list[LogEntry]:
-    """A time with no zone is UTC. The entries of a task include all others that changed its answers."""
+    """The log's entries, oldest first. A time with no zone is UTC.
+
+    With `task`, they are those that name the task, and any others that changed its answers.
+    """
     head, store = workspace.head(), workspace.store
     since, until = (time and time.replace(tzinfo=time.tzinfo or UTC) for time in (since, until))
     tags = dict(head.tags)

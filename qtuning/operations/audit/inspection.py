@@ -18,7 +18,7 @@ from qtuning.store.series import N, Series, sealed_fields
 from qtuning.workspace.workspace import Workspace
 
 HINTS = ("drafts/", "seen/")
-"""Sealed files that save work. The log names none of them."""
+"""The store's folders of files that only save work. Each file has its own hash, and the log names none of them."""
 STILL_THERE = "was erased and should be gone. Run the `qtuning erase` again to delete it"
 OLD_ERASURE = (
     "An earlier release erased rows and left their mean embeddings in {count:,} stored memories. "
@@ -27,7 +27,7 @@ OLD_ERASURE = (
 
 
 class Inspection:
-    """One pass over a store."""
+    """Checks the log, the inbox and every object of a store once, and keeps what it found."""
 
     def __init__(self, workspace: Workspace, expect: str | None = None) -> None:
         self.store = workspace.store
@@ -40,7 +40,7 @@ class Inspection:
         self._last_arrival = 0
         self._keys: dict[Ref, Keys] = {}
         self.knows_erasures = False
-        """If not, what is gone on purpose cannot be told from what is missing."""
+        """Whether the head's list of erasures could be read. Without it, an erased file looks like a lost one."""
         listed = self.store.log.listed()
         with suppress(DamagedStoreError, NotFoundError):
             if listed:
@@ -172,7 +172,7 @@ class Inspection:
                 self._visit(ref, [arrival.task])
 
     def _unreferenced(self) -> list[str]:
-        """A run that died leaves objects that nothing names. Their address still vouches for them."""
+        """The objects that no record names, which a run that died leaves. Each is checked against its key."""
         orphans = [key for key in self.store.backend.keys(OBJECTS) if key not in self.refs and key not in self.erased]
         for key in orphans:
             if (data := self.store.backend.read(key)) is not None and Ref.of(data).key != key:
@@ -180,7 +180,10 @@ class Inspection:
         return orphans
 
     def _is_gone(self, key: str) -> bool:
-        """An arrival or an entry is gone once its stand-in has its place. Old versions count, if we may list them."""
+        """Whether an erased key's bytes are deleted, or replaced by its stand-in.
+
+        A bucket's older versions of the key count too, if we may list them.
+        """
         backend, stand_in = self.store.backend, None if key.startswith(OBJECTS) else self.erased[key].stand_in
         if ((data := backend.read(key)) and Ref.of(data)) != stand_in:
             return False

@@ -34,7 +34,7 @@ def replay_revision(workspace: Workspace, revision: Revision) -> list[Replay]:
 
 
 def replay_stage(workspace: Workspace, name: str) -> None:
-    """Reads the files that DVC holds to be the stage's dependencies, and writes its outputs.
+    """Runs a stage of the DVC view: trains a step from the stage's dependencies, and writes its outputs.
 
     A step of another method is refused, since its outputs would not be those that the log and later stages name.
     """
@@ -80,7 +80,7 @@ def _compare(workspace: Workspace, ref: Ref, step: Step) -> Replay:
 
 
 def _method(training: Training) -> str:
-    """Before a step recorded the method's number, its settings held it, and before that there was only the first."""
+    """The number of the training method that made a step. Older steps have it as `recipe`, and the oldest used 1."""
     return training.versions.get("method", str(training.settings.recipe or 1))
 
 
@@ -96,7 +96,7 @@ def _other_release(training: Training) -> str | None:
 def _train_again(
     workspace: Workspace, step: Step, before: bytes, read_split: Callable[[str], bytes]
 ) -> tuple[Trained, Scores]:
-    """With the logged number of threads, since that decides the order of floating-point sums."""
+    """Trains and scores a step again, with the logged number of threads, which decides the order of sums."""
     rows = rows_from(step.data, {split: from_parquet(read_split(split)) for split in step.data.splits})
     backbone, settings = workspace.engine(workspace.head()).backbone, step.training.settings
     threads = torch.get_num_threads()

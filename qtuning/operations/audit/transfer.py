@@ -14,7 +14,7 @@ from qtuning.workspace.workspace import Workspace
 def score_alone(
     workspace: Workspace, revision: Revision, task: Learned, progress: Callable[[int, int], None] | None
 ) -> float:
-    """With the step's own rows and settings."""
+    """The score that a task gets when it is trained with its own rows and settings, and no earlier task."""
     step = revision.objects.load(task.step, Step)
     rows, backbone = load_rows(revision.objects, step.data), workspace.engine(revision).backbone
     if step.parent is None:  # It was trained alone.

@@ -27,11 +27,11 @@ class Drop:
     files: tuple[File, ...]
     instructions: File | None = None
     part: str | None = None
-    """The path of a file or a folder that is one append among the task's."""
+    """If this drop is one of a task's appends, the path of its file or folder."""
 
     @property
     def entries(self) -> list[str]:
-        """Its file or its folder. Several mean that they share a stem."""
+        """The names of its files or folders at the top of the source. More than one is a clash of stems."""
         return [self.part] if self.part else sorted({file.path.partition("/")[0] for file in self.files})
 
     @property
@@ -39,8 +39,9 @@ class Drop:
         return (*self.files, self.instructions) if self.instructions else self.files
 
     def parts(self) -> list["Drop"]:
-        """As appends: a file at the top, and then by name each file or folder in the task's folder. Split files there
-        that are called just `train`, `test`, `labels` or `unlabelled` go first, as one.
+        """Splits the drop into appends: the file at the top, and then each entry of the task's folder by name.
+
+        Files there that are called just `train`, `test`, `labels` or `unlabelled` form one append, before the others.
         """
         grouped: defaultdict[tuple[int, str], list[File]] = defaultdict(list)
         for file in self.files:
@@ -62,7 +63,7 @@ def instructions_in(files: Iterable[File]) -> dict[str, File]:
 
 
 def find_drops(files: Iterable[File]) -> list[Drop]:
-    """In the order in which they came. A folder is left out whole while one of its files is still being downloaded."""
+    """The drops, oldest first. A folder is left out whole while one of its files is still being downloaded."""
     grouped: defaultdict[str, list[File]] = defaultdict(list)
     ordered = sorted(files, key=lambda file: file.path)
     unfinished, instructions = set(), instructions_in(ordered)
@@ -82,5 +83,5 @@ def find_drops(files: Iterable[File]) -> list[Drop]:
 
 
 def as_text(name: str) -> str:
-    """A file's name need not be UTF-8, and a record must be."""
+    """A file's name with any bytes that are not UTF-8 replaced, so that a record can hold it."""
     return os.fsencode(name).decode(errors="replace")

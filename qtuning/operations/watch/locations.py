@@ -12,7 +12,7 @@ from qtuning.workspace.workspace import Workspace
 
 
 def open_watched(location: str, repo: str | None = None, rev: str | None = None) -> Source:
-    """`location` is a folder or an `s3://` URL, or else a path in the git repository `repo`."""
+    """Opens a source. `location` is a folder or an `s3://` URL, or else a path in the git repository `repo`."""
     if repo is not None:
         return Repository(repo, rev, location)
     if rev is not None:
@@ -38,9 +38,9 @@ class Folder(Source):
         return [file for path in paths if (file := self._describe(path))]
 
     def being_written(self, files: Collection[File]) -> set[File]:
-        """Catches a copy that has stalled, if it runs on this machine and we may look at its process.
+        """The files that a process on this machine has open for writing, as a stalled copy has.
 
-        Only on Linux does psutil say how a file was opened.
+        Only on Linux does psutil say how a file was opened, and only for processes that we may look at.
         """
         import psutil
 
@@ -59,7 +59,7 @@ class Folder(Source):
             raise ChangedError(f"{path} changed while it was read.")
 
     def _describe(self, path: Path) -> File | None:
-        """The change time tells of a copy that kept the size and the modification time, and of new permissions."""
+        """The file's size and times. The change time reveals new permissions, and a copy that kept the other two."""
         with suppress(OSError):
             if path.is_file():
                 status = path.stat()

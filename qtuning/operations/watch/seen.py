@@ -17,23 +17,23 @@ SEEN = "seen/"
 
 class Sighting(Record):
     fingerprint: str
-    """Of the listing. While it stays the same, nothing is downloaded."""
+    """A hash of the files' names, sizes and stamps. While it stays the same, nothing is downloaded."""
     content: str
-    """Of the bytes. While it stays the same, nothing arrives."""
+    """A hash of the files' bytes. While it stays the same, nothing is added."""
 
 
 class Seen(Sealed):
     source: str
     revision: str | None = None
-    """The commit of which everything was read."""
+    """For a git source, the last commit whose files were all read."""
     tasks: dict[str, Sighting] = Field(default_factory=dict)
-    """By task, and for an append by `file_key`. Formats 1 and 2 have its path behind a slash."""
+    """By task name, and for an appended file by `file_key`. Formats 1 and 2 have "/" and the file's path there."""
     arrival: int = 0
-    """The inbox's last when the reading began. Only later ones can be appends that this record does not know."""
+    """The last arrival when this reading began. Only later ones can be appends that this record lacks."""
 
 
 def file_key(path: str) -> str:
-    """A hash stands for the path, since a file's name may hold text that is erased later."""
+    """The key of a file in `Seen.tasks`. It is a hash, since a file's name may hold text that is erased later."""
     return f"#{sha256(path.encode())}"
 
 

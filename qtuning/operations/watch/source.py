@@ -11,7 +11,7 @@ from qtuning.errors import QTuningError
 @dataclass(frozen=True)
 class File:
     path: str
-    """Below the source, with forward slashes."""
+    """The path below the source, with forward slashes."""
     size: int
     stamp: str
     """Changes when the content does."""
@@ -28,7 +28,7 @@ class ChangedError(SourceError):
 
 class Source(Protocol):
     location: str
-    """How the log refers to it. It holds no credentials."""
+    """The source's name in the log. It holds no credentials."""
 
     def revision(self) -> str | None:
         """The commit that is read, where there is one. The files of a commit are never half-written."""
@@ -37,7 +37,7 @@ class Source(Protocol):
     def files(self) -> list[File]: ...
 
     def being_written(self, files: Collection[File]) -> set[File]:
-        """Those that are known to be open for writing."""
+        """Those of the files that are known to be open for writing."""
         return set()
 
     def fetch(self, file: File, target: Path) -> None: ...

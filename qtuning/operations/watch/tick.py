@@ -11,7 +11,7 @@ from qtuning.workspace.workspace import Workspace
 
 
 def collect_once(workspace: Workspace, location: str, repo: str | None, rev: str | None, settle: float) -> Collected:
-    """A source that fails is a problem in the result, since what is in the inbox does not need it."""
+    """Adds what is new in a source. A failure of the source is returned, so that the inbox can still be learned."""
     source = open_watched(location, repo, rev)
     require_outside(source, workspace)
     with closing(source), workspace.locked("ingest"):
