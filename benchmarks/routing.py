@@ -18,6 +18,7 @@ from statistics import mean, median
 from benchmarks.streams import read_rows
 from benchmarks.tables import RESULTS
 from qtuning import Stream
+from qtuning.inference.embedding import HashedWords
 from qtuning.inference.responder import answer_mixed
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.operations.routing import Routing
@@ -28,10 +29,10 @@ OFF_TOPIC = {"validation": "intents/tuning/clinc150_off_topic.jsonl", "test": "i
 TIMED_TEXTS = 100
 
 
-def build(folder: Path, tasks: list[Path], model: str | None, seconds: float) -> bool:
+def build(folder: Path, tasks: list[Path], seconds: float) -> bool:
     """Returns whether all tasks are learned. Five validation rows stand in for the test rows, which stay unseen."""
     if not folder.exists():
-        Stream.init(folder, settings=QUICK, **({"model": model} if model else {}))
+        Stream.init(folder, settings=QUICK)
     stream, ingestion, end = Stream(folder), Ingestion(Workspace.open(folder)), time.monotonic() + seconds
     for task in (task for task in tasks if task.name not in stream.status().tasks):
         if time.monotonic() > end:
@@ -49,10 +50,12 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - started
 
 
-def measure(workspace: Workspace, tasks: list[Path], split: str, off_topic: list[str]) -> dict[str, float]:
+def measure(workspace: Workspace, tasks: list[Path], split: str, off_topic: list[str], words: bool) -> dict[str, float]:
     """On the revision that has just these tasks."""
     revision = workspace.at(len(tasks))
     routing = Routing(workspace, workspace.answering(revision), revision.state.settings)
+    if words:
+        routing.embed = HashedWords()
     first = cpu_seconds(lambda: routing.routers(revision.live))
     rows = [(row["text"], task.name) for task in tasks for row in read_rows(task / f"{split}.jsonl")]
     found = routing.route(revision.live, [(text, None) for text, _ in rows])
@@ -77,13 +80,13 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("stream", type=Path)
     parser.add_argument("--split", choices=OFF_TOPIC, default="test")
-    parser.add_argument("--model")
+    parser.add_argument("--words", action="store_true", help="Embed as a stream on a generative model does.")
     parser.add_argument("--tasks", type=int, nargs="+", default=[6, 70])
     parser.add_argument("--seconds", type=float, default=float("inf"), help="Stop building after this long.")
     parser.add_argument("--results", type=Path, default=RESULTS / "routing.jsonl")
     args = parser.parse_args()
     tasks = [args.data / "lifelong70" / name for name in (args.data / "lifelong70/order.txt").read_text().split()]
-    if not build(args.stream, tasks[: max(args.tasks)], args.model, args.seconds):
+    if not build(args.stream, tasks[: max(args.tasks)], args.seconds):
         raise SystemExit("The stream is not complete. Run this again.")
     workspace, off_topic = (
         Workspace.open(args.stream),
@@ -91,9 +94,10 @@ def main() -> None:
     )
     for count in args.tasks:
         found = {
-            name: round(value, 4) for name, value in measure(workspace, tasks[:count], args.split, off_topic).items()
+            name: round(value, 4)
+            for name, value in measure(workspace, tasks[:count], args.split, off_topic, args.words).items()
         }
-        print(line := json.dumps({"model": workspace.head().state.model.id, "split": args.split, **found}), flush=True)
+        print(line := json.dumps({"words": args.words, "split": args.split, **found}), flush=True)
         with args.results.open("a") as results:
             results.write(line + "\n")
 
