@@ -21,6 +21,8 @@ BUCKETS, MOST_CHARACTERS = 2048, 1000
 class Embedder(Protocol):
     name: str
     """Differs between embedders whose results must not be mixed."""
+    topic_columns: slice
+    """The part of an embedding that depends most on a text's meaning, and least on its wording."""
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, width] in float32, for one text or more."""
@@ -44,6 +46,7 @@ class BareEncoder:
         self.tokenizer = load_tokenizer(model.pin, limit, settings.encoder.text_prefix)
         self.name = f"{engine.name}-{limit}"
         self._in_torch = engine.name == "torch"
+        self.topic_columns = slice(2 * (model if self._in_torch else model.session).width, None)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         found: dict[int, np.ndarray] = {}
@@ -68,7 +71,7 @@ class BareEncoder:
 class HashedWords:
     """For a model that writes, which has no pooled states: a text's words and their pieces, hashed into buckets."""
 
-    name = "words"
+    name, topic_columns = "words", slice(None)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         found = np.zeros((len(texts), BUCKETS), np.float32)

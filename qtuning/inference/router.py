@@ -6,11 +6,8 @@ the labels' centroids make a shortlist. A label on it also scores for how much o
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-
-from qtuning.metrics.novelty import Novelty, dots
 
 SHRINKAGE = 2.0
 """This multiple of the mean variance is added to the covariance's diagonal."""
@@ -19,9 +16,11 @@ SPAN_RIDGE = 0.3
 INVERSE_TEMPERATURE = 12.0
 """Of the softmax in which the labels of one task add up."""
 DEVIATIONS = 2.75
-"""A text fits its task unless it is this many standard deviations more novel than the task's own texts."""
+"""A text fits its task unless its cosine is this many standard deviations below those of the task's own texts."""
+LEAST_SHARE = 0.25
+"""Nor does it fit below this share of their mean. That matters for hashed words, whose cosines vary widely."""
 FEWEST_TO_REFUSE = 8
-"""Fewer texts do not show how much a task's texts vary, so every text fits."""
+"""Fewer texts that share a label do not show how much a task's texts vary, so every text fits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,25 +32,34 @@ class Examples:
     groups: np.ndarray
     """[texts]: a number that is equal for the texts of one label."""
 
-    def fits(self, embeddings: np.ndarray) -> np.ndarray:
-        if len(self.groups) < FEWEST_TO_REFUSE:
-            return np.ones(len(embeddings), bool)
-        own = self._novelty.leave_one_out
-        return self._novelty(embeddings) <= own.mean() + DEVIATIONS * own.std(ddof=1)
 
-    @cached_property
-    def _novelty(self) -> Novelty:
-        return Novelty(self.embeddings)
+class Topic:
+    """Tells whether a text fits one task, by its cosine with the nearest of the labels' centroids."""
+
+    def __init__(self, embeddings: np.ndarray, groups: np.ndarray) -> None:
+        points, rows, own = _unit(embeddings), np.arange(len(groups)), np.unique(groups, return_inverse=True)[1]
+        sums = np.zeros((own.max() + 1, points.shape[1]), np.float32)
+        np.add.at(sums, own, points)
+        self._centroids = _unit(sums)
+        cosines = points @ self._centroids.T
+        cosines[rows, own] = (points * _unit(sums[own] - points)).sum(axis=1)  # Each text is left out of its centroid.
+        nearest, self._least = cosines.max(axis=1)[np.bincount(own)[own] > 1], -np.inf
+        if len(nearest) >= FEWEST_TO_REFUSE:
+            self._least = max(nearest.mean() - DEVIATIONS * nearest.std(ddof=1), LEAST_SHARE * nearest.mean())
+
+    def fits(self, embeddings: np.ndarray) -> np.ndarray:
+        return _dots(_unit(embeddings), self._centroids).max(axis=1) > self._least
 
 
 class Router:
     """It is computed in closed form, and never changes, so threads may share it."""
 
-    def __init__(self, tasks: Mapping[str, Examples]) -> None:
-        self._names, self._tasks = [*tasks], [*tasks.values()]
+    def __init__(self, tasks: Mapping[str, Examples], topic_columns: slice) -> None:
+        self._names, self._columns = [*tasks], topic_columns
+        self._topics = [Topic(task.embeddings[:, topic_columns], task.groups) for task in tasks.values()]
         groups = [
             (owner, task.embeddings[task.groups == group])
-            for owner, task in enumerate(self._tasks)
+            for owner, task in enumerate(tasks.values())
             for group in np.unique(task.groups)
         ]
         self._owners = np.array([owner for owner, _ in groups])
@@ -70,18 +78,18 @@ class Router:
     def route(self, embeddings: np.ndarray) -> list[str | None]:
         """Each text's task, or None where the text is unlike even the nearest one."""
         points = self._points(embeddings)
-        owners = np.array([*map(self._nearest, points, dots(points, self._centroids))])
+        owners = np.array([*map(self._nearest, points, _dots(points, self._centroids))])
         fits = np.zeros(len(owners), bool)
         for owner in np.unique(owners):
-            fits[owners == owner] = self._tasks[owner].fits(embeddings[owners == owner])
+            fits[owners == owner] = self._topics[owner].fits(embeddings[owners == owner, self._columns])
         return [self._names[owner] if fit else None for owner, fit in zip(owners, fits, strict=True)]
 
     def _points(self, embeddings: np.ndarray) -> np.ndarray:
-        return _unit(dots(embeddings - self._mean, self._whitening))
+        return _unit(_dots(embeddings - self._mean, self._whitening))
 
     def _nearest(self, point: np.ndarray, cosines: np.ndarray) -> int:
         listed = np.argsort(-cosines)[:SHORTLIST]
-        scores = cosines[listed] + [np.linalg.norm(dots(point[None], self._spans[label])) for label in listed]
+        scores = cosines[listed] + [np.linalg.norm(_dots(point[None], self._spans[label])) for label in listed]
         return int(np.bincount(self._owners[listed], np.exp(INVERSE_TEMPERATURE * scores)).argmax())
 
 
@@ -93,3 +101,8 @@ def _span(points: np.ndarray) -> np.ndarray:
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+
+
+def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`first @ second.T`. For a few rows it avoids BLAS, whose threads would spin against those of ONNX Runtime."""
+    return np.einsum("aw,bw->ab", first, second) if len(first) < 32 else first @ second.T

@@ -22,9 +22,4 @@ class Novelty:
         """The novelty of each known text against the others."""
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
-        return np.square(embeddings).sum(axis=1) - np.square(dots(embeddings, self._basis)).sum(axis=1)
-
-
-def dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """`first @ second.T`. For a few rows it avoids BLAS, whose threads would spin against those of ONNX Runtime."""
-    return np.einsum("aw,bw->ab", first, second) if len(first) < 32 else first @ second.T
+        return np.square(embeddings).sum(axis=1) - np.square(embeddings @ self._basis.T).sum(axis=1)

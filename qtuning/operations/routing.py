@@ -4,13 +4,11 @@ Nothing is stored for it in the store. The embeddings are computed from a versio
 needed, and kept in the workspace's cache, which every erasure empties.
 """
 
-from __future__ import annotations
-
 import threading
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -28,11 +26,6 @@ from qtuning.store.schema import Learned, Step
 from qtuning.tasks.kinds import KINDS
 from qtuning.workspace.workspace import Workspace
 
-if TYPE_CHECKING:
-    from qtuning.tasks.data import TaskData
-
-MOST_OF_A_LABEL, MOST_OF_A_TASK = 32, 1024
-"""How many training texts are embedded. A task with more labels than that keeps one text of each."""
 KEPT_ROUTERS = 4
 CACHE_FORMAT = 1
 
@@ -80,7 +73,7 @@ class Routing:
                 for version in key:
                     if index := self._index(version):
                         tasks.setdefault(index.paired, {})[version.task] = index.examples
-                found = {paired: Router(own) for paired, own in tasks.items()}
+                found = {paired: Router(own, self.embed.topic_columns) for paired, own in tasks.items()}
                 with self._lock:
                     if erased is self.objects.erased:
                         self._routers[key] = found
@@ -105,30 +98,16 @@ class Routing:
         path = self.cache / f"routing{CACHE_FORMAT}-{self.embed.name}-{version.step.sha256}"
         with suppress(OSError, SafetensorError):
             return Index(header.paired, Examples(**load(path.read_bytes())))
+        from qtuning.operations.routing_texts import texts_by_label
         from qtuning.operations.versions import load_rows
 
         erased = self.objects.erased
-        texts, groups = _sample(load_rows(self.objects, self.objects.load(version.step, Step).data))
+        rows = load_rows(self.objects, self.objects.load(version.step, Step).data)
+        responder = partial(self.engine.load, version.snapshot.sha256, partial(self.objects.get, version.snapshot))
+        texts, groups = zip(*texts_by_label(rows, responder), strict=True)
         examples = Examples(self.embed(texts), np.unique(groups, return_inverse=True)[1])
         with suppress(OSError):  # The cache only saves time.
             write_whole(path, save(vars(examples)))
             if erased is not self.objects.erased:  # An erasure emptied the cache while this was computed.
                 path.unlink()
         return Index(header.paired, examples)
-
-
-def _sample(rows: TaskData) -> tuple[list[str], list[str]]:
-    """Distinct training texts, as evenly over the labels as can be, and the rarest label of each."""
-    from qtuning.tasks.labels import label_counts, truths_of
-    from qtuning.tasks.twins import twin_keys
-
-    kind, counts, truths = KINDS[rows.kind], label_counts(rows.train), truths_of(rows.train)
-    taken, ranked = Counter[str](), []
-    for row in np.unique(twin_keys(rows.train), return_index=True)[1].tolist():
-        label = min(kind.labels_in(truths[row]), key=counts.__getitem__, default="")
-        if taken[label] < MOST_OF_A_LABEL:
-            ranked.append((taken[label], label, row))
-            taken[label] += 1
-    chosen = sorted(ranked)[: max(MOST_OF_A_TASK, len(taken))]
-    found = rows.train.take([row for _, _, row in chosen]).to_pylist()
-    return [joined(row["text"], row.get("text_pair")) for row in found], [label for _, label, _ in chosen]

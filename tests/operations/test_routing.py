@@ -3,6 +3,7 @@ import json
 import pytest
 
 from qtuning import InputError
+from tests.golden.test_golden import cloned
 from tests.streams import cli, drain, new_stream, workspace_of
 from tests.tiny import tiny_generation, tiny_tags, tiny_task
 from tests.topics import topic_rows, topic_texts
@@ -77,3 +78,30 @@ def test_a_file_keeps_its_rows_whatever_kinds_of_task_answer(stream, tmp_path):
     assert f",mine,digits,{written[2]['label']}," in (tmp_path / "out.csv").read_text()
     assert cli(*command, "1 7 7", " ").out.splitlines()[1] == "(no task fits)"
     assert cli(*command, "1 7 7", "--json").json == stream.route(["1 7 7"])[0]
+
+
+@pytest.mark.parametrize("name", ["format2/bert", "recipe1/bert", "recipe2/t5"])
+def test_a_release_s_stream_routes_and_tests_for_drift(name, tmp_path, monkeypatch):
+    stream = cloned(name, tmp_path, monkeypatch)
+    rows = {task: stream.rows(task) for task in stream.status().tasks}
+    labelled = [
+        task for task, own in rows.items() if own[0].keys() in ({"text", "label", "split"}, {"text", "labels", "split"})
+    ]
+    assert set() < set(tasks_of(stream, [row["text"] for row in rows[labelled[0]][:5]])) <= set(labelled)
+    aliens = [{"text": f"{ALIEN} {number}"} for number in range(40)]
+    assert stream.evaluate(labelled[0], aliens).tasks[labelled[0]].drift.drifted
+
+
+def test_a_task_with_no_labelled_row_is_found_and_tested_for_drift_by_its_pool(stream):
+    names = {"first": "red green blue", "second": "black white"}
+    stream.add("colour", labels=names, unlabelled=topic_texts("colour", 80))
+    stream.add("number", labels={"low": "one two three", "high": "four five"})
+    learn_topics(stream, "animal")
+    for topic, least in (("animal", 8), ("colour", 8), ("number", 3)):
+        found = tasks_of(stream, topic_texts(topic, 10, seed=3))
+        assert found.count(topic) >= least and set(found) <= {topic, None}
+    usual, new = ([{"text": text} for text in topic_texts(topic, 40, seed=4)] for topic in ("colour", "animal"))
+    found = [stream.evaluate("colour", rows).tasks["colour"].drift for rows in (usual, usual + new[:10])]
+    assert [(drift.drifted, drift.expected) for drift in found] == [(False, None), (True, None)]
+    with pytest.raises(InputError, match="names alone"):
+        stream.evaluate("number", usual)

@@ -183,7 +183,7 @@ def test_a_person_corrects_answers_and_is_told_if_that_fails(browser, serve, str
     assert corrections(folder, "tags") == [{"text": "my cat", "labels": ["colour", "number"]}]
     port = server.stop()
     page.get_by_role("button", name="Send the correction").click()
-    sees(page, "#problem", "Your correction was not saved")
+    sees(page, "#sent", "Your correction was not saved")
     serve(port=port)
     page.reload()
     assert ask(page, "a", "my cat") and not page.locator("#fix").is_visible()
@@ -202,7 +202,7 @@ def test_entities_are_marked_and_corrected_by_code_points_and_then_learned(brows
     while (buttons := page.get_by_role("button", name="Remove")).count() > 1:
         buttons.last.click()
     page.get_by_role("button", name="Mark the selection").click()
-    sees(page, "#problem", "Select the entity's words")
+    sees(page, "#sent", "Select the entity's words")
     page.locator("#text").evaluate("field => field.setSelectionRange(field.value.length - 3, field.value.length)")
     page.locator("#fields select").select_option("number")
     page.get_by_role("button", name="Mark the selection").click()

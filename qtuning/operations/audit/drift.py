@@ -1,8 +1,8 @@
 """Compares unlabelled rows with those that a task had when it was learned.
 
 Answers are compared with those on the test rows, since the model is surer of rows that it trained on. The texts are
-compared with all of the task's, in embeddings that no training has touched. A text counts once in every test, however
-often it comes, because repeats are not independent draws.
+compared with all of the task's, its pool included, in embeddings that no training has touched. A text counts once in
+every test, however often it comes, because repeats are not independent draws.
 """
 
 from collections import Counter
@@ -21,6 +21,7 @@ from qtuning.records import Answer
 from qtuning.results import AnswerProfile, Drift
 from qtuning.tasks.data import TaskData
 from qtuning.tasks.kinds import Kind
+from qtuning.tasks.options import INPUTS
 from qtuning.tasks.twins import twin_keys
 
 MOST_ROWS = 1000
@@ -70,9 +71,12 @@ def drift_of(responder: Responder, embed: Embedder, own: TaskData, batches: Iter
     if len(scored := _distinct(own.scored)):
         test.add(scored, responder.answer(*texts_of(scored)))
     p_values = _answer_tests(test, fresh) if test.rows and responder.kind.has_labels else {}
-    known = pa.concat_tables(own.splits.values())
+    columns = [column for column in INPUTS if column in own.train.column_names]
+    known = pa.concat_tables(table.select(columns) for name, table in own.tables.items() if name != "names")
+    if len(known) < 2:
+        raise DataError("The task was learned from its labels' names alone, so it has no texts to compare these with.")
     seen = set(twin_keys(known).tolist())
-    if len(known) > 1 and (new := [text for key, (text, _) in fresh.sample.items() if key not in seen]):
+    if new := [text for key, (text, _) in fresh.sample.items() if key not in seen]:
         p_values["texts"] = p_of_novel_texts(embed(_joined(_distinct(known))), embed(new))
     changed = [name for name, level in LEVELS.items() if p_values.get(name, 1) <= level]
     return Drift(

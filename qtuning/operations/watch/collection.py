@@ -1,4 +1,4 @@
-"""Adds what is new in a watched source. What cannot be read arrives with its reason, and is held in its turn."""
+"""Adds what is new in a watched source. A file that cannot be read becomes an arrival that is held with the reason."""
 
 import hashlib
 import re
@@ -11,7 +11,7 @@ from time import sleep
 from qtuning.errors import DataError, InputError, ModelError, TrainingError
 from qtuning.operations.inbox import submit
 from qtuning.operations.ingest.attempts import Marks, attempt
-from qtuning.operations.recording.folder import FEEDBACK, Recording, remember
+from qtuning.operations.recording.folder import FEEDBACK, TRAFFIC, Recording, remember
 from qtuning.operations.recording.journal import Journal
 from qtuning.operations.watch.drops import Drop, as_text, find_drops, instructions_in
 from qtuning.operations.watch.instructions import Instructions, read_instructions
@@ -38,7 +38,7 @@ class Collected:
 
 
 class Collection:
-    """One look at a source."""
+    """Lists a source once, and adds each file that is new since the last time."""
 
     def __init__(self, workspace: Workspace, source: Source, marks: Marks, settle: float = SETTLE_SECONDS) -> None:
         self.workspace = workspace
@@ -68,37 +68,39 @@ class Collection:
         return self.collected
 
     def _take_recorded(self, files: Sequence[File]) -> None:
-        """Servers append whole lines to their files, so those need no time to settle."""
+        """Appends what servers have recorded. They append whole lines, so those files need no time to settle."""
         if recording := Recording.at(self.source.location):
             remember(self.workspace, recording)
         instructions = instructions_in(files)
         for file in sorted(files, key=lambda file: file.path):
-            if match := re.fullmatch(rf"{FEEDBACK}/([A-Za-z0-9][\w.-]*)\.jsonl", file.path):
-                drop = Drop(match[1], (file,), instructions.get(match[1]))
+            if match := re.fullmatch(rf"({FEEDBACK}|{TRAFFIC})/([A-Za-z0-9][\w.-]*)\.jsonl", file.path):
+                drop, is_feedback = Drop(match[2], (file,), instructions.get(match[2])), match[1] == FEEDBACK
                 try:
-                    if self._is_new(file_key(file.path), drop):
-                        self._take_feedback(drop)
+                    if (is_feedback or drop.instructions) and self._is_new(file_key(file.path), drop):
+                        self._take_journal(drop, is_feedback)
                 except ChangedError:
                     self.collected.unsettled.append(drop.task)
                 except (SourceError, InputError) as error:
-                    self.collected.problems.append(f"The feedback on {drop.task} waits. {error}")
+                    self.collected.problems.append(f"The {match[1][1:]} of {drop.task} waits. {error}")
 
-    def _take_feedback(self, drop: Drop) -> None:
+    def _take_journal(self, drop: Drop, is_feedback: bool) -> None:
         from qtuning.operations.watch.feedback import Corrections
+        from qtuning.operations.watch.traffic import Traffic
 
         (file,) = drop.files
-        corrections = Corrections(self.workspace, drop.task, f"{self.source.location}/{file.path}")
-        if (base := corrections.base()) is None:
-            return
         with scratch_folder() as scratch:
-            told = self._instructions(drop, scratch)
+            location, told = f"{self.source.location}/{file.path}", self._instructions(drop, scratch)
+            recorded = (Corrections if is_feedback else Traffic)(self.workspace, drop.task, location, told)
+            if not recorded.is_wanted:
+                return
             with suppress(ChangedError):  # A file that has grown meanwhile is whole as far as it was copied.
                 self._copy([file], scratch)
             rows = [*Journal(scratch / file.path).rows()]
-        if corrections.append(base, rows, told.changes):
+        if is_added := recorded.append(rows):
             self.collected.added.append(drop.task)
-        self.collected.warnings += [f"{drop.task}: {warning}" for warning in corrections.warnings]
-        self.seen[file_key(file.path)] = Sighting(fingerprint=drop.fingerprint, content=drop.fingerprint)
+        self.collected.warnings += [f"{drop.task}: {warning}" for warning in recorded.warnings]
+        if is_added or is_feedback:  # Traffic changes all the time, and noting that would be a write at every tick.
+            self.seen[file_key(file.path)] = Sighting(fingerprint=drop.fingerprint, content=drop.fingerprint)
 
     def _instructions(self, drop: Drop, scratch: Path) -> Instructions:
         if drop.instructions is None:
@@ -113,7 +115,7 @@ class Collection:
         return key not in self.seen or self.seen[key].fingerprint != drop.fingerprint
 
     def _settled(self, drops: list[Drop]) -> list[Drop]:
-        """Looks twice, since the source's clock may not be ours and a copy may keep the old file's times."""
+        """The drops that are unchanged after a pause. File times cannot tell: clocks differ, and copies keep them."""
         sleep(self.settle)
         written = self.source.being_written([file for drop in drops for file in drop.all_files])
         now = set(find_drops(self.source.files()))
@@ -131,14 +133,16 @@ class Collection:
         self.seen[drop.task] = Sighting(fingerprint=drop.fingerprint, content=drop.fingerprint)
 
     def _appends(self, drop: Drop) -> bool:
-        """Instructions that cannot be read hold the task when it is taken."""
+        """Whether the drop's instructions say `append`. If they cannot be read, `_take` holds the task later."""
         with scratch_folder() as scratch, suppress(DataError):
             return self._instructions(drop, scratch).append
         return False
 
     def _take(self, key: str, drop: Drop) -> None:
-        """Notes the hash of the content, or the fingerprint of a drop that was refused unread. New instructions make
-        new content, except of a file that has been appended already.
+        """Adds a drop unless its content is known, and notes it as seen under `key`.
+
+        The content is a hash of the files, or the fingerprint of a drop that was refused unread. A change to the
+        instructions counts as new content, except for a file that has been appended already.
         """
         work, content = f"read-{drop.fingerprint[:16]}", drop.fingerprint
         known = self.seen[key].content if key in self.seen else None
@@ -168,7 +172,7 @@ class Collection:
             raise DataError(f"{' and '.join(drop.entries)} in {self.source.location} name the same task. Keep one.")
 
     def _copy(self, files: Sequence[File], folder: Path) -> dict[str, str]:
-        """The task is read from a copy, so a write that starts meanwhile cannot give it half of each version."""
+        """Copies the files and returns their hashes. Reading a copy keeps a later write from mixing two versions."""
         hashes = {}
         for file in files:
             limits.check_size(f"{self.source.location}/{file.path}", file.size)

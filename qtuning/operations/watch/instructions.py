@@ -25,11 +25,13 @@ class Instructions(Record):
     no_header: bool = False
     label_separator: str | None = None
     encoding: str | None = None
+    pool_batch: int | None = Field(None, ge=1)
+    """Recorded texts join the task's pool whenever there are this many new ones. None keeps them out."""
     settings: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property
     def options(self) -> ReadOptions:
-        return ReadOptions(**self.model_dump(exclude={"append", "settings"}))
+        return ReadOptions(**self.model_dump(exclude={"append", "pool_batch", "settings"}))
 
     @property
     def changes(self) -> dict[str, Any]:

@@ -7,6 +7,11 @@ let readCorrection = null; // Returns the field that the form adds to that item.
 const codePoints = (text) => [...text].length;
 const labelList = (task, selected) => element("select", ...task.labels.map((label) => new Option(label, label, false, label === selected)));
 
+function tell(words, failed = false) {
+  part("sent").textContent = words;
+  part("sent").classList.toggle("failed", failed);
+}
+
 function button(words, onclick) {
   return Object.assign(element("button", words), { type: "button", className: "plain", onclick });
 }
@@ -45,16 +50,15 @@ function entities(task, result) {
     preview.replaceChildren(...marked(asked.text, spans));
     const words = (span) => [...asked.text].slice(span.start, span.end).join("");
     list.replaceChildren(...spans.map((span) => element("li", `${span.label}: ${words(span)} `, button("Remove", remove(span)))));
-    part("sent").textContent = "";
+    tell("");
   }
 
   function mark() {
     const { value, selectionStart, selectionEnd } = part("text");
     const selected = value.slice(selectionStart, selectionEnd);
-    if (!selected.trim()) return showProblem(new Error("Select the entity's words in the text above first."));
+    if (!selected.trim()) return tell("Select the entity's words in the text above first.", true);
     const start = codePoints(value.slice(0, selectionEnd - selected.trimStart().length));
     const span = { start, end: start + codePoints(selected.trim()), label: label.value };
-    showProblem(null);
     show([...spans.filter((other) => other.end <= span.start || other.start >= span.end), span]);
   }
 
@@ -71,21 +75,21 @@ function offerCorrection(task, item, result) {
   if (!takesFeedback || !EDITORS[task.kind]) return;
   asked = item;
   readCorrection = EDITORS[task.kind](task, result);
-  part("sent").textContent = "";
+  tell("");
   part("fix").hidden = false;
 }
 
-part("correction").addEventListener("input", () => (part("sent").textContent = ""));
+part("correction").addEventListener("input", () => tell(""));
 part("correction").addEventListener("submit", async (event) => {
   event.preventDefault();
   const mine = turn;
-  showProblem(null);
-  part("sent").textContent = "Sending…";
+  tell("Sending…");
   try {
     await ask("v1/feedback", { items: [{ ...asked, ...readCorrection() }] });
-    if (mine === turn) part("sent").textContent = "Saved. The answer changes only when a new version has learned from it.";
+    if (mine === turn) tell("Saved. The answer changes only when a new version has learned from it.");
   } catch (error) {
-    part("sent").textContent = "";
-    showProblem(new Error(`Your correction was not saved. ${error.message}`));
+    const words = `Your correction was not saved. ${error.message}`;
+    if (mine === turn) tell(words, true);
+    else showProblem(new Error(words)); // The form has gone with the answer.
   }
 });

@@ -5,6 +5,7 @@ const POLL_MS = 3000;
 const PATIENCE_MS = 20000;
 const REFUSED = "That token was refused.";
 const DEGRADED = { unavailable: "cannot reach its store", damaged: "has found damage in its store" };
+const METRICS = { micro_f1: "micro-F1", token_f1: "token F1", rouge_l: "ROUGE-L" };
 const REFUSALS = {
   413: "This text is too long to send. Shorten it.",
   429: "The server is busy with other requests. Try again in a moment.",
@@ -101,7 +102,8 @@ function clear() {
 
 function about(task) {
   const released = Object.hasOwn(releases, task.name) ? `, and released alone at revision ${releases[task.name]}` : "";
-  const score = task.score === null ? "It has no labelled test examples, and so no score." : `Its ${task.metric} ${task.estimated ? "by cross-validation" : "on test examples"} is ${task.score.toFixed(3)}.`;
+  const metric = `${METRICS[task.metric] ?? task.metric.replaceAll("_", " ")} ${task.estimated ? "by cross-validation" : "on test examples"}`;
+  const score = task.score === null ? "It has no labelled test examples, and so no score." : `Its ${metric} is ${task.score.toFixed(3)}.`;
   const facts = `Learned at revision ${task.revision}${released}. ${score}`;
   if (task.threshold === null) return facts;
   return `${facts} A text can get several labels or none: each label applies if its own probability is ${percent(task.threshold)} or more.`;

@@ -36,7 +36,7 @@ def tick(stream, source):
 
 
 def labels(stream, *texts):
-    known = {row["text"]: row["label"] for row in stream.rows("a")}
+    known = {row["text"]: row.get("label") for row in stream.rows("a")}
     return [known.get(text) for text in texts]
 
 
@@ -106,7 +106,7 @@ def test_feedback_waits_for_a_task_that_is_gone_and_does_not_bring_it_back(strea
 def test_the_task_s_instructions_set_the_gate_and_broken_ones_lose_nothing(stream, folder):
     correct(folder, (X, "colour"))
     put(folder, "a.toml", b"[settings")
-    assert "The feedback on a waits" in collect(stream, folder).problems[0]
+    assert "The feedback of a waits" in collect(stream, folder).problems[0]
     put(folder, "a.toml", b"[settings]\ngate.min_score = 1.0\ngate.min_recall = 1.0\n")
     correct(folder, *((row["text"], "number") for row in stream.rows("a")[:5]))
     assert tick(stream, folder) == ["hold"]
@@ -137,3 +137,26 @@ def test_an_erasure_in_the_watcher_s_workspace_reaches_feedback_that_the_store_n
     tick(stream, folder)
     assert b"Zoe" not in (folder / "_feedback/a.jsonl").read_bytes()
     assert labels(stream, "mail Zoe@example.org", X) == [None, "colour"]
+
+
+def test_recorded_texts_join_the_pool_only_if_asked_in_batches_and_once(stream, folder):
+    def record(*texts):
+        rows = [{"text": text, "prediction": {"label": "animal"}, "revision": 2} for text in texts]
+        Recording(folder).traffic["a"].append(rows, durable=False)
+
+    def pool():
+        return [row["text"] for row in stream.rows("a") if row["split"] == "unlabelled"]
+
+    record(X, Y, f"{X}!", stream.rows("a")[0]["text"])
+    assert tick(stream, folder) == []
+    put(folder, "a.toml", b"pool_batch = 3")
+    assert tick(stream, folder) == []
+    record("five four")
+    assert (tick(stream, folder), tick(stream, folder), pool()) == (["learn"], [], [X, Y, "five four"])
+    assert not any(labels(stream, X, Y))
+    stream.rollback(2)
+    record("one", "two")
+    assert tick(stream, folder) == []
+    record("three")
+    correct(folder, (X, "colour"))
+    assert (tick(stream, folder), pool()) == (["learn"] * 2, ["one", "two", "three"])
