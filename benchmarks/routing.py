@@ -1,10 +1,9 @@
 """How often `route` finds the task on lifelong70, and what that costs.
 
-    python -m benchmarks.routing DATA STREAM [--split validation]
+    python -m benchmarks.routing DATA [--split validation]
 
-DATA holds `lifelong70/` and `intents/`. STREAM is a folder for the stream, from which a later run goes on. Routing
-reads no prompt, so the tasks get no updates. A null answer counts as wrong. The cost is the CPU time of one routed text
-over that of the same text with its task, in turns.
+DATA holds `lifelong70/` and `intents/`. Routing reads no prompt, so this builds its router without a stream. A null
+answer counts as wrong. The cost is the CPU time of routing and answering one text, over that of answering it, in turns.
 """
 
 import argparse
@@ -12,36 +11,34 @@ import json
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.drift import remembered
 from benchmarks.streams import read_rows
 from benchmarks.tables import RESULTS
-from qtuning import Stream
-from qtuning.inference.embedding import HashedWords
-from qtuning.inference.responder import answer_mixed
-from qtuning.operations.ingest.ingestion import Ingestion
-from qtuning.operations.routing import Routing
-from qtuning.workspace.workspace import Workspace
+from qtuning.inference.embedding import Embedder, HashedWords, embedder_of
+from qtuning.inference.engine import answering_engine, torch_engine
+from qtuning.inference.responder import Responder
+from qtuning.inference.router import Examples, Router
+from qtuning.models.pins import DEFAULT_MODEL, pin_model
+from qtuning.models.presets import new_settings
+from qtuning.operations.routing_texts import texts_by_label
+from qtuning.settings import Machine
+from qtuning.tasks.data import TaskData
+from qtuning.training.task import Task
+from qtuning.training.train import train
 
-QUICK = {"train.steps": 0, "prompt.warm_start": False, "evaluation.budget": 0, "device": "cpu"}
 OFF_TOPIC = {"validation": "intents/tuning/clinc150_off_topic.jsonl", "test": "intents/off_topic/clinc150.jsonl"}
 TIMED_TEXTS = 100
 
 
-def build(folder: Path, tasks: list[Path], seconds: float) -> bool:
-    """Returns whether all tasks are learned. Five validation rows stand in for the test rows, which stay unseen."""
-    if not folder.exists():
-        Stream.init(folder, settings=QUICK)
-    stream, ingestion, end = Stream(folder), Ingestion(Workspace.open(folder)), time.monotonic() + seconds
-    for task in (task for task in tasks if task.name not in stream.status().tasks):
-        if time.monotonic() > end:
-            return False
-        stream.add(
-            task.name, {"train": read_rows(task / "train.jsonl"), "test": read_rows(task / "validation.jsonl")[:5]}
-        )
-        ingestion.drain()
-    return True
+def table(task: Path, split: str) -> pa.Table:
+    return pa.Table.from_pylist(read_rows(task / f"{split}.jsonl"))
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -50,56 +47,67 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - started
 
 
-def measure(workspace: Workspace, tasks: list[Path], split: str, off_topic: list[str], words: bool) -> dict[str, float]:
-    """On the revision that has just these tasks."""
-    revision = workspace.at(len(tasks))
-    routing = Routing(workspace, workspace.answering(revision), revision.state.settings)
-    if words:
-        routing.embed = HashedWords()
-    first = cpu_seconds(lambda: routing.routers(revision.live))
-    rows = [(row["text"], task.name) for task in tasks for row in read_rows(task / f"{split}.jsonl")]
-    found = routing.route(revision.live, [(text, None) for text, _ in rows])
-    ratios = []
-    for text, task in random.Random(0).sample(rows, min(TIMED_TEXTS, len(rows))):
-        responder = workspace.responder(revision, revision.task(task).snapshot)
-        answer = cpu_seconds(lambda: answer_mixed([(responder, text, None)]))  # noqa: B023
-        ratios.append(1 + cpu_seconds(lambda: routing.route(revision.live, [(text, None)])) / answer)  # noqa: B023
-    return {
-        "tasks": len(tasks),
-        "rows": len(rows),
-        "right": mean(task == name for task, (_, name) in zip(found, rows, strict=True)),
-        "null": mean(task is None for task in found),
-        "null_off_topic": mean(task is None for task in routing.route(revision.live, [(t, None) for t in off_topic])),
-        "answers_per_route": median(ratios),
-        "first_seconds": first,
-    }
+class Trial:
+    """One embedder. Each text is embedded only once, except where that is timed."""
+
+    def __init__(self, embedder: Embedder, responder: Responder, split: str, off_topic: list[str]) -> None:
+        self.embedder, self.responder, self.split, self.off_topic = embedder, responder, split, off_topic
+        self.embed = remembered(embedder)
+
+    def examples(self, task: Path, with_validation: bool) -> Examples:
+        validation = table(task, "validation")
+        none = validation.slice(0, 0)
+        rows = TaskData("classification", table(task, "train"), validation if with_validation else none, none)
+        texts, labels = zip(*texts_by_label(rows, lambda: self.responder), strict=True)
+        return Examples(np.stack(self.embed(texts)), np.unique(labels, return_inverse=True)[1])
+
+    def run(self, tasks: list[Path], with_validation: bool) -> dict[str, float]:
+        router = Router(
+            {task.name: self.examples(task, with_validation) for task in tasks}, self.embedder.topic_columns
+        )
+        rows = [(text, task.name) for task in tasks for text in table(task, self.split)["text"].to_pylist()]
+        found = router.route(np.stack(self.embed([text for text, _ in rows])))
+
+        def cost(text: str) -> float:
+            routing = cpu_seconds(lambda: router.route(self.embedder([text])))
+            return 1 + routing / cpu_seconds(partial(self.responder.answer, [text]))
+
+        return {
+            "rows": len(rows),
+            "right": mean(task == name for task, (_, name) in zip(found, rows, strict=True)),
+            "null": mean(task is None for task in found),
+            "null_off_topic": mean(task is None for task in router.route(np.stack(self.embed(self.off_topic)))),
+            "answers_per_route": median(cost(text) for text, _ in random.Random(0).sample(rows, TIMED_TEXTS)),
+        }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("stream", type=Path)
     parser.add_argument("--split", choices=OFF_TOPIC, default="test")
-    parser.add_argument("--words", action="store_true", help="Embed as a stream on a generative model does.")
-    parser.add_argument("--tasks", type=int, nargs="+", default=[6, 70])
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="Stop building after this long.")
     parser.add_argument("--results", type=Path, default=RESULTS / "routing.jsonl")
     args = parser.parse_args()
     tasks = [args.data / "lifelong70" / name for name in (args.data / "lifelong70/order.txt").read_text().split()]
-    if not build(args.stream, tasks[: max(args.tasks)], args.seconds):
-        raise SystemExit("The stream is not complete. Run this again.")
-    workspace, off_topic = (
-        Workspace.open(args.stream),
-        [row["text"] for row in read_rows(args.data / OFF_TOPIC[args.split])],
+    off_topic = [row["text"] for row in read_rows(args.data / OFF_TOPIC[args.split])]
+    pin, machine = pin_model(DEFAULT_MODEL), Machine(device="cpu")
+    settings = new_settings(pin, {"train.steps": 1})
+    in_torch = torch_engine(pin, settings, machine)
+    engine = answering_engine(pin, settings, machine, in_torch=lambda: in_torch)
+    snapshot = train(
+        in_torch.backbone, None, Task("first", "classification", table(tasks[0], "train")), settings
+    ).snapshot
+    encoder, words = (
+        Trial(embedder, engine.kind(engine.backbone, snapshot), args.split, off_topic)
+        for embedder in (embedder_of(engine, settings), HashedWords())
     )
-    for count in args.tasks:
-        found = {
-            name: round(value, 4)
-            for name, value in measure(workspace, tasks[:count], args.split, off_topic, args.words).items()
-        }
-        print(line := json.dumps({"words": args.words, "split": args.split, **found}), flush=True)
-        with args.results.open("a") as results:
-            results.write(line + "\n")
+    unseen = args.split != "validation"
+    runs = [(encoder, tasks, unseen), (encoder, tasks, False), (encoder, tasks[::12], unseen), (words, tasks, unseen)]
+    with args.results.open("w") as results:
+        for trial, own, with_validation in runs:
+            found = {name: round(value, 4) for name, value in trial.run(own, with_validation).items()}
+            given = {"embedder": trial.embedder.name, "tasks": len(own), "with_validation": with_validation}
+            for file in (results, None):
+                print(json.dumps({"split": args.split, **given, **found}), file=file, flush=True)
 
 
 if __name__ == "__main__":

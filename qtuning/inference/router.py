@@ -1,4 +1,4 @@
-"""Finds the task that a text belongs to, from embeddings of the tasks' training texts. Nothing here imports torch.
+"""Finds the task that a text belongs to, from embeddings of the tasks' texts. Nothing here imports torch.
 
 The embeddings are whitened by their covariance within labels, as in linear discriminant analysis. A text's cosines with
 the labels' centroids make a shortlist. A label on it also scores for how much of the text its examples' span holds.

@@ -1,6 +1,6 @@
 """Routes texts among a stream's tasks.
 
-Nothing is stored for it in the store. The embeddings are computed from a version's training rows when they are first
+Nothing is stored for it in the store. The embeddings are computed from a version's rows when they are first
 needed, and kept in the workspace's cache, which every erasure empties.
 """
 

@@ -17,15 +17,16 @@ from qtuning.tasks.twins import twin_keys
 MOST_OF_A_LABEL, MOST_OF_A_TASK = 32, 1024
 """A task with more labels than the second of these keeps one text of each."""
 ENOUGH_OF_A_LABEL = 8
-"""A task with fewer training rows a label also gets texts of its pool."""
+"""A task with fewer labelled rows a label also gets texts of its pool."""
 
 
 def texts_by_label(rows: TaskData, responder: Callable[[], Responder]) -> list[tuple[str, str]]:
-    """Distinct texts, as evenly over the labels as can be, each with its rarest label.
+    """Distinct training and validation texts, as evenly over the labels as can be, each with its rarest label.
 
     A text of the pool has the label that the task answers. A label with no text at all gets its name as one.
     """
-    kind, counts, truths = KINDS[rows.kind], label_counts(rows.train), truths_of(rows.train)
+    labelled = pa.concat_tables([rows.train, rows.validation])
+    kind, counts, truths = KINDS[rows.kind], label_counts(labelled), truths_of(labelled)
     taken, ranked = Counter[str](), list[tuple[int, str, pa.Table, int]]()
 
     def offer(table: pa.Table, row: int, labels: list[str]) -> None:
@@ -34,9 +35,9 @@ def texts_by_label(rows: TaskData, responder: Callable[[], Responder]) -> list[t
             ranked.append((taken[label], label, table, row))
             taken[label] += 1
 
-    for row in distinct_rows(rows.train):
-        offer(rows.train, row, kind.labels_in(truths[row]))
-    if rows.unlabelled is not None and len(rows.train) < ENOUGH_OF_A_LABEL * len(rows.labels):
+    for row in distinct_rows(labelled):
+        offer(labelled, row, kind.labels_in(truths[row]))
+    if rows.unlabelled is not None and len(labelled) < ENOUGH_OF_A_LABEL * len(rows.labels):
         most = min(MOST_OF_A_TASK, MOST_OF_A_LABEL * len(rows.labels))
         pool = rows.unlabelled.take(distinct_rows(rows.unlabelled)[:most])
         for row, answer in enumerate(responder().answer(*(column.to_pylist() for column in pool.columns))):
