@@ -11,7 +11,7 @@ stages:
       - qtuning -C build/workspace add travel_desk data/support6/travel_desk
       - qtuning -C build/workspace add hr_helpdesk data/support6/hr_helpdesk
       - qtuning -C build/workspace add calendar data/home2/calendar
-      - qtuning -C build/workspace add alarms data/home2/alarms
+      - qtuning -C build/workspace add transport data/home2/transport
       - qtuning -C build/workspace ingest
       - qtuning -C build/workspace evaluate --json > build/scores.json
     deps:

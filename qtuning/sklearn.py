@@ -49,8 +49,8 @@ class QTuningClassifier(ClassifierMixin, BaseEstimator):
     `X` is a list of texts, or a table with one column of them, or with two for pairs. `settings` has any setting by its
     dotted key. The other parameters are the main settings: each wins over `settings`, unless it is None.
 
-    A text whose label is -1 is unlabelled, as in scikit-learn's semi-supervised estimators, unless that would leave
-    only one class. `unlabelled` is that marker, and None makes every value a class.
+    `unlabelled` is the label that marks an unlabelled text, and None makes every value a class. By default it is -1, as
+    in scikit-learn's semi-supervised estimators, unless -1 may be a point on a scale, as in -1, 0, 1.
 
     Labels that are words teach more than numbers do. Each `fit` starts afresh: only a `Stream` builds on earlier tasks.
     """
@@ -67,7 +67,7 @@ class QTuningClassifier(ClassifierMixin, BaseEstimator):
         prompt_length: int | None = None,
         device: str | None = None,
         random_state: int | np.random.RandomState | None = None,
-        unlabelled: int | str | None = -1,
+        unlabelled: int | str | None = "auto",
     ) -> None:
         self.model = model
         self.settings = settings
@@ -161,13 +161,21 @@ def _columns(given: Any) -> list[list[str]]:
     return [checked_texts(column, what) for column, what in zip(table.T, ("text", "second text"), strict=False)]
 
 
+def _marker(values: set[Any]) -> int | None:
+    """-1 is a class if it has only one other beside it, or another negative one."""
+    if values == {-1, 0, 1}:
+        raise InputError("Of the labels -1, 0 and 1, is -1 a class? If so, set unlabelled=None. If not, unlabelled=-1.")
+    others = values - {-1}
+    return None if len(others) < 2 or any(not isinstance(value, str) and value < 0 for value in others) else -1
+
+
 def _labels(given: Any, texts: int, unlabelled: object) -> tuple[np.ndarray, np.ndarray]:
     """The labels of the texts that have one, and for each text whether it has."""
     values = column_or_1d(np.asarray(given, dtype=object))
     for place, label in enumerate(values):
         if not isinstance(label, str | int | float | np.number | np.bool_) or label != label:
             raise InputError(f"The label at position {place} is {label!r:.60}. Give each text one label.")
-    known = (values != unlabelled) | (len({*values} - {unlabelled}) < 2)
+    known = values != (_marker({*values}) if unlabelled == "auto" else unlabelled)
     labels = np.array(values[known].tolist())
     if type_of_target(labels) == "continuous":
         raise InputError("The labels are continuous fractions, and this is a classifier. Give classes.")

@@ -138,4 +138,8 @@ def test_a_label_of_minus_one_marks_a_text_of_the_pool():
     semi = QTuningClassifier(**model).fit(texts, np.array([*names[:3], *[-1] * 57], dtype=object))
     assert list(semi.classes_) == sorted({*names}) and semi.score(texts, names) > few.score(texts, names)
     assert list(QTuningClassifier(**model).fit(texts[:6], [-1, 1] * 3).classes_) == [-1, 1]
-    assert list(QTuningClassifier(**model, unlabelled=None).fit(texts[:6], [-1, 0, 1] * 2).classes_) == [-1, 0, 1]
+    assert list(QTuningClassifier(**model).fit(texts[:6], [-2, -1, 1] * 2).classes_) == [-2, -1, 1]
+    for marker, classes in ((None, [-1, 0, 1]), (-1, [0, 1])):
+        assert list(QTuningClassifier(**model, unlabelled=marker).fit(texts[:6], [-1, 0, 1] * 2).classes_) == classes
+    with pytest.raises(ValueError, match="is -1 a class"):
+        QTuningClassifier(**model).fit(texts[:6], [-1, 0, 1] * 2)

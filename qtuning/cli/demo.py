@@ -18,14 +18,14 @@ from qtuning.atomic import write_whole
 from qtuning.cli.terminal import say
 
 TASKS = ("card_issues", "payment_disputes", "transfers", "account_help", "travel_desk", "hr_helpdesk")
-ENTITY_TASKS = ("calendar", "alarms")
+ENTITY_TASKS = ("calendar", "transport")
 SLOT_TASKS = ("GetWeather", "BookRestaurant", "PlayMusic", "AddToPlaylist")
 QUICK_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 """On intents like the samples it is as accurate as the default model, in half the time."""
 MENDED = "payment_disputes"
 QUESTIONS = {
     "card_issues": "I left my wallet on the train and my card was in it",
-    "alarms": "wake me at six thirty am next friday",
+    "transport": "book a train to boston tomorrow at six pm",
 }
 
 
@@ -87,7 +87,7 @@ def _main_story(run: Callable[..., None], folder: Path) -> None:
     _tell("Every task answers from that model, and the first has forgotten nothing.")
     for task, text in QUESTIONS.items():
         run("predict", task, text)
-    _tell(f"{ENTITY_TASKS[1]} has only 10 rows. It builds on the dates and times that {ENTITY_TASKS[0]} learned.")
+    _tell(f"{ENTITY_TASKS[1]} has only 10 rows. It builds on the times and places that {ENTITY_TASKS[0]} learned.")
     run("evaluate", ENTITY_TASKS[1], "--transfer")
 
     _tell("review finds the wrong labels, and the corrections come back. So does a bad export, which the gate holds.")

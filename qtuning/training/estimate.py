@@ -27,7 +27,7 @@ def estimated_scores(backbone: Backbone, task: Task, settings: MethodSettings) -
     """
     table, groups, _ = distinct(task.train)
     _, firsts, twins = np.unique(groups, return_index=True, return_inverse=True)
-    folds = (label_numbers(table)[firsts].argsort(kind="stable").argsort() % FOLDS)[twins]
+    folds = _folds(label_numbers(table)[firsts])[twins]
     named = [] if task.names is None else task.names["label"].to_pylist()
     found = []
     for fold in range(FOLDS):  # A row can be held out only if the others, or a name, still teach its labels.
@@ -41,6 +41,16 @@ def estimated_scores(backbone: Backbone, task: Task, settings: MethodSettings) -
     metrics = {name: fmean([scores.metrics[name] for scores in found], rows) for name in found[0].metrics}
     score = fmean([scores.measured for scores in found], rows)
     return Scores(score=score, metric=metric, rows=sum(rows), metrics=metrics, estimated=True)
+
+
+def _folds(classes: np.ndarray) -> np.ndarray:
+    """Every class gives its first row to the first fold, so that the classes of the remaining rows stay in balance.
+
+    Otherwise a held-out row's class is always the rarest, and so the least likely. Classes of one row take turns.
+    """
+    order = classes.argsort(kind="stable")
+    starts, ends = (np.searchsorted(classes[order], classes, side) for side in ("left", "right"))
+    return (order.argsort() - np.where(ends - starts > 1, starts, 0)) % FOLDS
 
 
 def _scores(backbone: Backbone, task: Task, test: pa.Table, settings: MethodSettings) -> Scores:

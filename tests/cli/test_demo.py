@@ -12,7 +12,7 @@ from tests.streams import cli, drain
 def test_the_demo_learns_the_samples_and_forgets_nothing(tmp_path):
     run = cli("demo", tmp_path / "demo")
     assert run.code == 0, run.err
-    assert "lost or stolen" in run.out and "date: next friday" in run.out and len(run.out.splitlines()) < 50
+    assert "lost or stolen" in run.out and "place_name: boston" in run.out and len(run.out.splitlines()) < 50
     assert sum(line.startswith("revision") for line in run.err.splitlines()) == 9 and "De-Q" in run.err
     assert float(re.search(r"The stream gained (\S+)", run.out)[1]) > 0.03
     assert "payment_disputes is held. It scored" in run.err

@@ -13,16 +13,22 @@ NOW_A_NAME = ".started_from/is NoneType"
 """It was always a task's name or null. In the recorded run it was null, since no decoder had starts then."""
 OF_RECIPES = ("/.recipe", "/.newest_recipe", "/scopes/recipe")
 """The keys for choosing a recipe. There is one method now, so they are gone on purpose."""
+NOW_OPTIONAL = "/add/arguments/source/default"
+"""It had no default, so no program relies on one."""
 
 
 def breaks(found, promised, path=""):
     """What was removed or changed. Additions pass."""
-    if path.endswith((NOW_A_NAME, *OF_RECIPES)):
+    if path.endswith((NOW_A_NAME, NOW_OPTIONAL, *OF_RECIPES)):
         return []
     if found is GONE:
         return [f"{path} is gone"]
     if path.endswith("/question/required"):  # A request may leave out more than before.
         return [] if all({*now} <= {*then} for now, then in zip(found, promised, strict=True)) else [f"{path} grew"]
+    if path.endswith("/required"):  # So may a call or a command.
+        return [] if {*found} <= {*promised} else [f"{path} grew"]
+    if path.endswith("/required arguments"):
+        return [] if found <= promised else [f"{path} grew"]
     if not (isinstance(found, dict) and isinstance(promised, dict)):
         return [] if found == promised else [f"{path} was {promised!r} and is {found!r}"]
     return [one for key in promised for one in breaks(found.get(key, GONE), promised[key], f"{path}/{key}")]

@@ -201,3 +201,10 @@ def test_rebuild_brings_the_names_and_the_pool(started, tmp_path, monkeypatch):
     monkeypatch.setattr("qtuning.flows.launcher.launch_ingest", lambda workspace, **_: drain(Stream(workspace.root)))
     assert started.rebuild(tmp_path / "new").tasks["t"].held_because is None
     assert stored(Stream(tmp_path / "new")).tables == stored(started).tables
+
+
+def test_the_estimate_from_two_rows_a_label_is_near_the_score_on_fresh_rows(stream):
+    stream.add("few", tiny_task(6, 7))
+    (outcome,) = drain(stream)
+    estimate = outcome.scores["few"]
+    assert estimate.estimated and estimate.score == pytest.approx(stream.evaluate("few", FRESH).average, abs=0.35)

@@ -169,7 +169,10 @@ def test_every_kind_of_task_takes_its_own_rows_back_and_one_more(tmp_path, short
 
 def test_relabel_from_the_command_line(abc, tmp_path):
     run = cli("-C", tmp_path / "workspace", "relabel", "a", "colour", " hue ", "--json")
-    assert run.json["changes"] == {"added": 0, "corrected": 7, "dropped": 0, "new_labels": ["hue"]}
+    assert {key: value for key, value in run.json["changes"].items() if value} == {
+        "corrected": 7,
+        "new_labels": ["hue"],
+    }
     assert "dropped: 7" in cli("-C", tmp_path / "workspace", "relabel", "a", "number", "--drop").out
     drain(abc)
     assert list(answers(abc, "a")[0]["probabilities"]) == ["animal", "hue"]
