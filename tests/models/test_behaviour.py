@@ -115,9 +115,9 @@ def test_threads_share_a_backbone(run):
     assert together == [answerer.answer(TEXTS) for answerer in answerers]
 
 
-def test_a_text_past_the_models_positions_is_cut(run):
+def test_a_text_past_the_length_limit_is_cut(run):
     answerer = Answerer(run.backbone, run.stream[-1].snapshot)
-    assert_close(answerer.answer(["cat dog " * 400]), answerer.answer(["cat dog " * 40_000]))
+    assert_close(answerer.answer(["cat dog " * 2100]), answerer.answer(["cat dog " * 40_000]))
 
 
 def test_steps_lower_the_loss(run):

@@ -56,7 +56,7 @@ def test_a_model_in_bf16_learns_and_answers_close_to_float32(model, device):
     table = tiny_generation(4)
     before, after = (learn(half, table=table, kind="generation", train={"steps": steps}) for steps in (0, 3))
     assert after.report.loss < before.report.loss
-    assert list(Answerer(half, after.snapshot).answer(["cat"])[0]) == ["output"]
+    assert list(Answerer(half, after.snapshot).answer(["cat"])[0]) == ["output", "cut"]
     snapshot = learn(half, after.memory, tiny_task(3), train={"steps": 1}).snapshot
     ours, exact = (Answerer(backbone, snapshot).answer(["cat dog"])[0]["probabilities"] for backbone in (half, full))
     assert ours == pytest.approx(exact, abs=0.03)
@@ -86,7 +86,11 @@ def test_an_unsupported_model_is_refused_when_it_is_pinned(tmp_path, changes, me
 @pytest.mark.parametrize(
     ("family", "settings", "message"),
     [
-        ("gpt2", {"queue": {"size": 16}}, "170 of the 192 positions.*queue.size"),
+        (
+            "gpt2",
+            {"queue": {"use": "attend", "size": 16}, "prefix": {"length": 10}},
+            "170 of the 192 positions.*queue.size",
+        ),
         ("t5", {"attention": "causal"}, "attention=causal does not go with"),
         ("bert", {"precision": "bfloat16"}, "precision=bfloat16 does not go with"),
     ],

@@ -122,8 +122,11 @@ def test_a_typed_special_token_is_text():
 
 
 @pytest.mark.parametrize(
-    ("family", "max_tokens", "words"), [("bert", 10, 8), ("bert", 999, 126), ("roberta", 999, 125)]
+    ("family", "max_tokens", "limit"), [("bert", 10, 10), ("bert", 999, 128), ("roberta", 999, 127)]
 )
-def test_count_cut_knows_the_setting_and_the_models_positions(family, max_tokens, words):
-    table = pa.table({"text": ["cat " * words, "cat " * (words + 1), "cat"]})
+def test_count_cut_knows_the_setting_and_the_models_positions(family, max_tokens, limit):
+    """A single text is read in pieces, up to 64 characters for each token. A pair is cut at the tokens."""
+    pairs = pa.table({"text": ["cat " * (limit - 4), "cat " * (limit - 3)], "text_pair": ["cat"] * 2})
+    assert count_cut(tiny_pin(family), Settings(train={"max_tokens": max_tokens}), pairs) == 1
+    table = pa.table({"text": ["cat " * 16 * limit, "cat " * 16 * limit + "a", "cat"]})
     assert count_cut(tiny_pin(family), Settings(train={"max_tokens": max_tokens}), table) == 1

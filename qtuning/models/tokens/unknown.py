@@ -13,7 +13,7 @@ SAMPLE_ROWS, SAMPLE_CHARACTERS = 1000, 1000
 
 
 def unreadable_share(pin: ModelPin, table: pa.Table) -> float:
-    """Counts, in a sample of the rows, those with a text whose characters mostly become the unknown token."""
+    """The share of a sample of the rows with a text whose characters mostly become the unknown token."""
     tokenizer, unknown = _tokenizer(pin)
     if unknown is None or not len(table):
         return 0.0

@@ -51,12 +51,12 @@ def test_a_task_starts_from_the_whole_prompt_that_suits_it_and_not_from_the_last
     assert [start.source for start in report.tried] == [None, "cats", "reds"]
     assert [start.source for start in report.tried if start.chosen] == ["cats"] == [*report.lineage]
     torch.testing.assert_close(vars(prompt(two, "kittens")), vars(prompt(two, "cats")))
-    assert "warm start    cats\nstart losses  cats " in cli("-C", workspace_of(two).root, "show").out
+    assert "warm start    cats (arrival 1)\nstart losses  cats " in cli("-C", workspace_of(two).root, "show").out
     assert learned(two, "cold", says("cat", 3), settings={"prompt.warm_start": False}).started_from is None
 
 
 def test_on_an_encoder_the_nearest_key_decides_and_the_entries_are_damped(tmp_path, shortcuts):
-    stream = new_stream(tmp_path, queue__size=4, train__steps=6)
+    stream = new_stream(tmp_path, queue__size=5, train__steps=6)
     digits = [{"text": f"{n}{n % 2}{n % 2}", "label": str(n % 2)} for n in range(20)]
     learned(stream, "a", rows())
     learned(stream, "digits", digits, settings={"prompt.warm_start": False})
@@ -74,7 +74,9 @@ def test_the_report_says_where_each_task_started(two, tmp_path):
     two.report(tmp_path / "report.html")
     table = (tmp_path / "report.html").read_text().partition('<section id="sources">')[2].partition("</table>")[0]
     first, _, last = (" ".join(re.sub("<.*?>", " ", row).split()) for row in table.split("<tr>")[2:])
-    assert first.startswith("cats no earlier task - ") and last.startswith(f"kittens cats {start.loss:.2f} ")
+    assert first.startswith("cats no earlier task - ") and last.startswith(
+        f"kittens cats (arrival 1) {start.loss:.2f} "
+    )
 
 
 def test_an_append_resumes_its_own_prompt_and_a_correction_takes_it_out_of_the_queue(two):
