@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-FEWEST_ROWS = 32
+FEWEST_ROWS = 8
 
 
 def use_onednn(model: nn.Module) -> None:
@@ -43,12 +43,11 @@ class _FrozenProduct(torch.autograd.Function):
 
 
 def _product(states: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """oneDNN keeps a megabyte of code for each shape, so it gets one of four sizes an octave, and MKL the rest."""
+    """oneDNN keeps a megabyte of code for each shape, so the rows are padded to one of eight sizes an octave."""
     rows = states.reshape(-1, states.shape[-1])
-    step = 1 << max(len(rows).bit_length() - 3, 0)
-    if (size := len(rows) // step * step) < FEWEST_ROWS:
+    if len(rows) < FEWEST_ROWS:
         return linear(states, weight, bias)
-    product = torch.ops.mkldnn._linear_pointwise(rows[:size], weight, bias, "none", [], "")
-    if size < len(rows):
-        product = torch.cat([product, linear(rows[size:], weight, bias)])
-    return product.view(*states.shape[:-1], -1)
+    missing = -len(rows) % (1 << max(len(rows).bit_length() - 4, 1))
+    padded = torch.cat([rows, rows[:missing]]) if missing else rows
+    product = torch.ops.mkldnn._linear_pointwise(padded, weight, bias, "none", [], "")
+    return product[: len(rows)].view(*states.shape[:-1], -1)
