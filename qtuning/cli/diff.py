@@ -48,8 +48,9 @@ def diff(
     ]
     rows += [(f"setting {key}", *map(spelled, values), "changed") for key, values in found.settings.items()]
     for name, moved in (("queue", found.queue), ("prefix", found.prefix)):
-        distance = f"moved by {moved.distance:.1%}" if moved.distance else "the same"
-        rows.append((name, *(f"{count} rows" for count in moved.rows), distance))
+        if any(moved.rows):
+            distance = f"moved by {moved.distance:.1%}" if moved.distance else "the same"
+            rows.append((name, *(f"{count} rows" for count in moved.rows), distance))
     sides = zip((before, after or ""), found.revisions, strict=True)
     print_table(("", *(f"revision {at}" if name in ("", str(at)) else name for name, at in sides), ""), rows)
     for name, same in found.compared.items():

@@ -114,10 +114,11 @@ def test_a_label_joins_by_its_name_and_can_be_renamed(stream):
     assert stream.add("t", labels={"number": NAMES["number"]}, append=True).changes.new_labels == ("number",)
     assert [outcome.kind for outcome in drain(stream)] == ["learn"]
     assert stream.evaluate("t", FRESH).tasks["t"].by_label["number"].recall > 0.6
-    stream.relabel("t", "number", "count")
+    stream.relabel("t", "number", "two")
     drain(stream)
-    assert descriptions_in(stored(stream).names) == {"count": NAMES["number"]}
-    assert stream.predict("t", ["one two three"])[0]["label"] == "count"
+    assert descriptions_in(stored(stream).names) == {"two": NAMES["number"]}
+    numbers = [row | {"label": "two"} for row in FRESH.to_pylist() if row["label"] == "number"]
+    assert stream.evaluate("t", numbers).average > 0.5
 
 
 def test_a_pool_given_again_takes_the_old_ones_place_and_all_else_stays(started):
