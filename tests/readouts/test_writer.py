@@ -56,7 +56,7 @@ def test_training_lowers_the_loss_and_repeats_exactly(generator, kind, table):
     assert after.report.loss < before.report.loss
     assert after.snapshot == again.snapshot
     answers = Answerer(generator, after.snapshot).answer(["cat", ""])
-    assert [list(answer) for answer in answers] == [["output"], ["output"]]
+    assert [list(answer) for answer in answers] == [["output", "cut"]] * 2
 
 
 def test_the_setting_says_which_measure_is_the_score(monkeypatch):

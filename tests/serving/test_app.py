@@ -186,6 +186,7 @@ def test_tasks_metrics_and_the_openapi_document(serve, stream):
         "threshold": None,
         "score": stream.show().scores["a"].score,
         "metric": "accuracy",
+        "estimated": False,
         "revision": 4,
     }
     server.predict(("a", TEXT), ("a", TEXT), ("b", TEXT))

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
+from qtuning.models.tokens.pieces import LIMIT_PER_TOKEN
 from qtuning.operations.recording.folder import Recording
 from qtuning.operations.watch.tick import collect_once
 from qtuning.serving.access import Access
@@ -87,7 +88,7 @@ def test_a_blank_a_long_and_an_edited_text(browser, serve):
     page = visit(browser, str(server.http.base_url)).page
     assert ask(page, "a", " \n") == [] and page.get_by_role("alert").inner_text() == "Type a text first."
     assert server.metric("requests_total", status="200") is None
-    for words, cut in ((125, False), (300, True)):
+    for words, cut in ((300, False), (128 * LIMIT_PER_TOKEN // len("red ") + 1, True)):
         assert ask(page, "a", "red " * words) and ("was cut" in page.locator("#cut").inner_text()) == cut
     page.locator("#text").press("x")
     assert page.locator("#answer").inner_text().strip() == ""

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import stat
+from contextlib import suppress
 
 import pytest
 
@@ -28,7 +29,12 @@ def kept(folder, part, task):
 
 
 def everything(folder):
-    return "".join(path.read_text() for path in folder.rglob("*.jsonl"))
+    """The server may delete a file meanwhile."""
+    found = ""
+    for path in folder.rglob("*.jsonl"):
+        with suppress(FileNotFoundError):
+            found += path.read_text()
+    return found
 
 
 def test_without_a_folder_nothing_is_kept_and_feedback_is_refused(serve, tmp_path):

@@ -90,7 +90,8 @@ def test_twins_share_a_split_however_they_come(stream):
     drain(stream)
     rows = pa.Table.from_pylist(stream.rows("a"))
     assert len(rows) == 180 and len({*zip(twin_keys(rows), rows["split"].to_pylist(), strict=True)}) == 60
-    assert stream.evaluate("b").tasks["b"].left_out == 48
+    scores = stream.evaluate("b").tasks["b"]
+    assert scores.left_out == 60 and scores.estimated
 
 
 @pytest.mark.parametrize("suffix", ["csv", "xlsx"])
