@@ -66,7 +66,7 @@ def test_the_hubs_numbers_are_named_and_a_withheld_test_split_is_left_out():
 
     assert marked(split([0, 1], [0, 0])) == ["w0 [Oslo](LOC)", "w1 Oslo"]
     data = read_task(datasets.DatasetDict(train=split(*[[0, 1]] * 5), test=split([-1, -1])))
-    assert data.counts == {"train": 4, "validation": 0, "test": 1}
+    assert data.counts == {"train": 5, "validation": 0, "test": 0}
     assert "does not name" in refusal([{"tokens": ["a", "b"], "ner_tags": [0, 1]}])
     assert "2 tokens and 3 tags" in refusal([{"tokens": ["a", "b"], "ner_tags": ["O", "B-x", "O"]}])
 

@@ -296,7 +296,7 @@ def test_a_split_column_keeps_test_rows_out_of_training(write):
         assert [table.to_pylist() for table in data.splits.values()] == [RECORDS[::2], RECORDS[3:], RECORDS[1:2]]
     assert "'holdout', which is not train" in refusal([*marked, RECORDS[0] | {"Split": "holdout"}])
     for other in ("test", "fold 1"):
-        assert read_task([row | {"split": other} for row in RECORDS]).counts["train"] == 2
+        assert read_task([row | {"split": other} for row in RECORDS]).counts["train"] == 4
 
 
 def test_rows_above_the_header_are_not_taken_for_a_title(write):

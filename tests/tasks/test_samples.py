@@ -7,7 +7,6 @@ import pytest
 
 from qtuning.errors import DataError
 from qtuning.tasks.reader import read_labelled, read_rows, read_task
-from qtuning.tasks.report import check_task
 
 INPUTS = Path(__file__).parent / "inputs"
 EXPECTED = json.loads((INPUTS / "expected.json").read_text(encoding="utf-8"))
@@ -26,11 +25,9 @@ def test_rows_are_read_as_typed(name):
 
 
 @pytest.mark.parametrize("name", READABLE)
-def test_a_tiny_task_gets_a_test_split_and_a_warning(name):
+def test_a_tiny_task_trains_on_all_of_its_rows(name):
     data = read_task(INPUTS / name)
-    assert sorted(data.test["label"].to_pylist()) == sorted(set(data.train["label"].to_pylist()))
-    assert len(data.train) + len(data.test) == len(EXPECTED[name]["rows"])
-    assert any("very few test rows (2)" in warning for warning in check_task(data).warnings)
+    assert (len(data.train), len(data.test)) == (len(EXPECTED[name]["rows"]), 0)
 
 
 @pytest.mark.parametrize("name", [name for name in EXPECTED if name not in READABLE])

@@ -46,7 +46,7 @@ def test_saved_splits_are_kept_and_a_test_split_without_labels_is_not(tmp_path):
     splits = {"train": classes([0, 0, 1, 1]), "validation": classes([1, 1, 1, 0]), "test": classes([-1] * 4)}
     datasets.DatasetDict(splits).save_to_disk(tmp_path)
     data = read_task(tmp_path)
-    assert [len(table) for table in data.splits.values()] == [2, 4, 2]
+    assert [len(table) for table in data.splits.values()] == [4, 4, 0]
     assert "[test] has no labels, so it was left out" in data.notes[0]
 
 

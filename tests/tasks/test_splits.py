@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from qtuning.tasks.reader import read_task
 from qtuning.tasks.splits import hold_out
-from tests.tasks.tables import refusal
 
 
 def task(**sizes):
@@ -40,8 +39,8 @@ def test_texts_that_all_repeat_still_give_a_test_split():
     assert len(read_task(task(a=2, b=2) * 10).test) == 20
 
 
-def test_a_task_with_nothing_to_spare_is_refused():
-    assert "too few rows to keep any for testing" in refusal(task(a=1, b=1) * 3)
+def test_a_task_with_nothing_to_spare_trains_on_every_row():
+    assert read_task(task(a=1, b=1) * 3).counts == {"train": 6, "validation": 0, "test": 0}
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
