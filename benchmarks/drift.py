@@ -50,6 +50,7 @@ def remembered(work: Callable[[Sequence[str]], Any]) -> Callable[[Sequence[str]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--tasks", type=int, default=10, help="How many of those tasks, from the first.")
     parser.add_argument("--steps", default="auto", help="The updates of each prompt.")
     parser.add_argument("--results", type=Path, default=RESULTS / "drift.jsonl")
     args = parser.parse_args()
@@ -61,7 +62,7 @@ def main() -> None:
     tasks = {name: [row for split in SPLITS for row in read_rows(folder / name / f"{split}.jsonl")] for name in names}
     off_topic = read_rows(args.data / "intents/off_topic/clinc150.jsonl")
     results = [*map(json.loads, args.results.read_text().splitlines())] if args.results.exists() else []
-    for name in [name for name in names if len(tasks[name]) >= TRAIN + TEST + TRAFFIC][::3][len(results) :]:
+    for name in [name for name in names if len(tasks[name]) >= TRAIN + TEST + TRAFFIC][::3][len(results) : args.tasks]:
         rng, result = random.Random(name), dict[str, Any](task=name)
         rows = rng.sample(tasks[name], len(tasks[name]))
         trained, rest = pa.Table.from_pylist(rows[:TRAIN]), rows[TRAIN:]
