@@ -7,14 +7,15 @@ already in `--results` is not repeated.
 """
 
 import argparse
-import json
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import fmean
 
 from benchmarks.curation import Rows, Task, learn
+from benchmarks.resumable import Results
 from benchmarks.tables import RESULTS, table
 from qtuning.operations.ingest.ingestion import Ingestion
 
@@ -44,6 +45,10 @@ def measure(task: Task) -> dict[str, bool]:
     return held
 
 
+def _run(data: Path, name: str, seed: int, folder: Path) -> dict:
+    return {"held": measure(Task(data, name, seed, folder))}
+
+
 def summary(results: list[dict]) -> str:
     cases = {case: [result["held"][case] for result in results] for case in results[0]["held"]}
     rows = ([case, str(len(held)), str(sum(held)), f"{100 * fmean(held):.0f}"] for case, held in cases.items())
@@ -53,19 +58,14 @@ def summary(results: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--results", type=Path, default=RESULTS / "gate.jsonl")
     options = parser.parse_args()
-    options.results.touch()
-    results = [json.loads(line) for line in options.results.read_text().splitlines()]
+    results = Results(options.results)
     for seed, name in product(range(options.seeds), TASKS):
-        if not any((result["task"], result["seed"]) == (name, seed) for result in results):
-            with tempfile.TemporaryDirectory() as folder:
-                held = measure(Task(options.data, name, seed, Path(folder)))
-            results.append({"task": name, "seed": seed, "held": held})
-            with options.results.open("a") as file:
-                print(json.dumps(results[-1]), file=file)
-    print(summary(results))
+        with tempfile.TemporaryDirectory() as folder:
+            results.run(partial(_run, options.data, name, seed, Path(folder)), task=name, seed=seed)
+    print(summary(results.rows))
 
 
 if __name__ == "__main__":

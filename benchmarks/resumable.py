@@ -1,5 +1,6 @@
 """A file of results, a JSON line each, to which a benchmark adds only the runs that are missing."""
 
+import argparse
 import json
 import time
 from collections.abc import Callable
@@ -24,3 +25,18 @@ class Results:
         with self.path.open("a") as file:
             print(json.dumps(self.rows[-1]), file=file)
         return self.rows[-1]
+
+
+def run_parts(description: str, benchmark: Callable[[Path, Results], object], parts: list[str], file: Path) -> Results:
+    """The command line of a benchmark whose parts are its methods."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("parts", nargs="*", default=parts)
+    parser.add_argument("--results", type=Path, default=file)
+    parser.add_argument("--seconds", type=float, help="Start no run after this long.")
+    options = parser.parse_args()
+    results = Results(options.results, options.seconds)
+    runs = benchmark(options.data, results)
+    for part in options.parts:
+        getattr(runs, part)()
+    return results

@@ -5,7 +5,6 @@
 DATA holds `entities/snips7` and `entities/home8`. Peers are tuned on the rows in `tuning/`, as our defaults were.
 """
 
-import argparse
 import json
 import random
 import time
@@ -19,7 +18,7 @@ import pyarrow as pa
 import torch
 
 from benchmarks.entities.peers import Predictor, Rows, lora, word_crf
-from benchmarks.resumable import Results
+from benchmarks.resumable import Results, run_parts
 from benchmarks.tables import RESULTS, points, table
 from qtuning.inference.answerer import Answerer
 from qtuning.inference.engine import answering_engine
@@ -201,18 +200,6 @@ def tables(results: Results) -> str:
     return "\n\n".join([accuracy, table(["Tuning rows", "snips7", "home8"], prompts), table(["Cost", "Ratio"], costs)])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", default=["snips", "transfer", "prompts", "cost", "lora"])
-    parser.add_argument("--results", type=Path, default=RESULTS / "entities.jsonl")
-    parser.add_argument("--seconds", type=float, help="Start no run after this long.")
-    options = parser.parse_args()
-    benchmark = Benchmark(options.data, Results(options.results, options.seconds))
-    for part in options.parts:
-        getattr(benchmark, part)()
-    print(tables(benchmark.results))
-
-
 if __name__ == "__main__":
-    main()
+    parts = ["snips", "transfer", "prompts", "cost", "lora"]
+    print(tables(run_parts(__doc__, Benchmark, parts, RESULTS / "entities.jsonl")))

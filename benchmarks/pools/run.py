@@ -5,7 +5,6 @@
 DATA holds `cl15/` and `intents/`, with BANKING77's whole training file as `intents/banking77_full/train.csv`.
 """
 
-import argparse
 import hashlib
 import time
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ from torch.nn.functional import normalize
 
 from benchmarks.pools import peers
 from benchmarks.pools.tasks import TASKS, Rows, full_banking, load, read
-from benchmarks.resumable import Results
+from benchmarks.resumable import Results, run_parts
 from benchmarks.tables import RESULTS, points, table
 from qtuning.models.backbone import no_prompt
 from qtuning.models.loader import load_backbone
@@ -196,18 +195,6 @@ def tables(results: Results) -> str:
     return f"{pools}\n\n{table(['', 'Accuracy, %'], others)}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", default=["names", "picks", "rows", "peers", "banking77"])
-    parser.add_argument("--results", type=Path, default=RESULTS / "pools.jsonl")
-    parser.add_argument("--seconds", type=float, help="Start no run after this long.")
-    options = parser.parse_args()
-    benchmark = Benchmark(options.data, Results(options.results, options.seconds))
-    for part in options.parts:
-        getattr(benchmark, part)()
-    print(tables(benchmark.results))
-
-
 if __name__ == "__main__":
-    main()
+    parts = ["names", "picks", "rows", "peers", "banking77"]
+    print(tables(run_parts(__doc__, Benchmark, parts, RESULTS / "pools.jsonl")))
