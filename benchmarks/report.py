@@ -7,13 +7,15 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import accuracy_tables, answer_tables, speed_tables
-from benchmarks.answer_tasks import TASKS
-from benchmarks.curation import summary
-from benchmarks.streams import read_rows
-from benchmarks.tables import RESULTS
-from benchmarks.transfer_streams import STREAMS
-from benchmarks.transfer_tables import against_full, gains
+from benchmarks.accuracy import peer_tables
+from benchmarks.accuracy import tables as accuracy_tables
+from benchmarks.accuracy.tasks import TASKS
+from benchmarks.common.data import read_rows
+from benchmarks.common.tables import RESULTS
+from benchmarks.production.curation import summary
+from benchmarks.speed import tables as speed_tables
+from benchmarks.transfer.streams import STREAMS
+from benchmarks.transfer.tables import against_full, gains
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 UNEVEN = [task for task in TASKS if task.startswith("news-")]
@@ -25,8 +27,8 @@ def transfer(*streams: str) -> str:
 
 def blocks() -> dict[str, Callable[[], str]]:
     return {
-        "peers": answer_tables.against_peers,
-        "rates": answer_tables.peer_rates,
+        "peers": peer_tables.against_peers,
+        "rates": peer_tables.peer_rates,
         "few-rows": accuracy_tables.few_rows,
         "ablation": accuracy_tables.ablation,
         "uneven": accuracy_tables.uneven,
@@ -34,9 +36,9 @@ def blocks() -> dict[str, Callable[[], str]]:
         "models": accuracy_tables.models,
         "many-tasks": speed_tables.many_tasks,
         "arrival": speed_tables.arrival,
-        "many": lambda: answer_tables.each_run(["banking77", "clinc150"], answer_tables.ONE_LABEL),
-        "rare": lambda: answer_tables.each_run(UNEVEN, {"mean_recall": "Mean recall, %"}),
-        "multilabel": lambda: answer_tables.each_run(["nlupp", "nlupp-80"], answer_tables.SEVERAL_LABELS),
+        "many": lambda: peer_tables.each_run(["banking77", "clinc150"], peer_tables.ONE_LABEL),
+        "rare": lambda: peer_tables.each_run(UNEVEN, {"mean_recall": "Mean recall, %"}),
+        "multilabel": lambda: peer_tables.each_run(["nlupp", "nlupp-80"], peer_tables.SEVERAL_LABELS),
         "curation": lambda: summary(read_rows(RESULTS / "curation.jsonl")),
         "transfer": lambda: transfer("slots7", "lifelong20", "emotion-2", "emotion-5", "sentiment-2", "sentiment-5"),
         "unrelated": lambda: transfer("cl15-5"),

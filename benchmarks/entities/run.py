@@ -17,9 +17,9 @@ from statistics import fmean, median
 import pyarrow as pa
 import torch
 
+from benchmarks.common.results import Results, run_parts
+from benchmarks.common.tables import RESULTS, points, table
 from benchmarks.entities.peers import Predictor, Rows, lora, word_crf
-from benchmarks.resumable import Results, run_parts
-from benchmarks.tables import RESULTS, points, table
 from qtuning.inference.answerer import Answerer
 from qtuning.inference.engine import answering_engine
 from qtuning.metrics.scores import micro_f1

@@ -17,10 +17,10 @@ import pyarrow as pa
 import torch
 from torch.nn.functional import normalize
 
+from benchmarks.common.results import Results, run_parts
+from benchmarks.common.tables import RESULTS, points, table
 from benchmarks.pools import peers
 from benchmarks.pools.tasks import TASKS, Rows, full_banking, load, read
-from benchmarks.resumable import Results, run_parts
-from benchmarks.tables import RESULTS, points, table
 from qtuning.models.backbone import no_prompt
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import DEFAULT_MODEL, pin_model

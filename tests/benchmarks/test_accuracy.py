@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from benchmarks.few_rows import varied
-from benchmarks.streams import Dataset
-from benchmarks.uneven import figures
+from benchmarks.accuracy.few_rows import varied
+from benchmarks.accuracy.uneven import figures
+from benchmarks.common.data import Dataset
 from qtuning.heads import discriminant
 from qtuning.training.hyperparameters import STARTING
 

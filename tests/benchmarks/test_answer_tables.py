@@ -1,7 +1,8 @@
 import json
 
-from benchmarks import accuracy_tables, answer_tables
-from benchmarks.curation import summary
+from benchmarks.accuracy import peer_tables
+from benchmarks.accuracy import tables as accuracy_tables
+from benchmarks.production.curation import summary
 from qtuning.models.pins import DEFAULT_MODEL
 
 SCORES = {
@@ -20,9 +21,9 @@ def test_a_peer_has_its_best_test_score_and_a_mean_needs_every_task(tmp_path, mo
     (tmp_path / "answers.jsonl").write_text("".join(json.dumps(result) + "\n" for result in results))
     ours = {"run": [DEFAULT_MODEL, "test", "sst2", 20, 0, "default"], "accuracy": 0.7}
     (tmp_path / "few_rows.jsonl").write_text(json.dumps(ours))
-    for module in (answer_tables, accuracy_tables):
+    for module in (peer_tables, accuracy_tables):
         monkeypatch.setattr(module, "RESULTS", tmp_path)
-    lines = answer_tables.against_peers().splitlines()
+    lines = peer_tables.against_peers().splitlines()
     assert "| sst2 | 70.0 |  | 80.0 |  |  |" in lines and "| **Mean of all** |  |  |  |  |  |" in lines
 
 

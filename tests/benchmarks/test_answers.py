@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from benchmarks.answers import Run, measure
+from benchmarks.accuracy.against_peers import Run, measure
 from qtuning.settings import Machine
 from tests.learners import tiny_pin
 from tests.tiny import tiny_tags, tiny_task

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from benchmarks.learners import Queue
-from benchmarks.peers import RATES, Embedder
-from benchmarks.streams import read_stream
+from benchmarks.accuracy.adapters import RATES, Embedder
+from benchmarks.common.data import read_stream
+from benchmarks.common.learners import Queue
 from qtuning.models.presets import new_settings
 from tests.learners import tiny_backbone, tiny_pin
 from tests.tiny import tiny_task

@@ -1,9 +1,9 @@
 import json
 
-from benchmarks.streams import Dataset
-from benchmarks.transfer import measure
-from benchmarks.transfer_streams import with_noise
-from benchmarks.transfer_tables import Run, against_full, gains
+from benchmarks.common.data import Dataset
+from benchmarks.transfer.run import measure
+from benchmarks.transfer.streams import with_noise
+from benchmarks.transfer.tables import Run, against_full, gains
 from qtuning.settings import Machine
 from tests.learners import tiny_pin
 from tests.tiny import tiny_task

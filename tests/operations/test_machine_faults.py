@@ -145,7 +145,7 @@ def test_mps_is_taken_where_there_is_one(monkeypatch, tmp_path, there):
 def test_the_gpu_s_tests_and_benchmark_need_no_network_prefect_or_dvc(monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     code = (
-        f"{WITHOUT} import pytest; from benchmarks import gpu;"
+        f"{WITHOUT} import pytest; from benchmarks.speed import gpu;"
         "sys.argv[1:] = '--device cpu --layers 1 --steps 1 --turns 1'.split();"
         "gpu.main(); sys.exit(pytest.main(['-m', 'gpu', '-q', '--collect-only', '--disable-plugin-autoload']))"
     )

@@ -1,0 +1,86 @@
+"""One arrival in a long stream, here and in a checkout of another release, in CPU seconds.
+
+    python -m benchmarks.speed.arrival DATA CHECKOUT [--stream FOLDER]
+
+The other release first learns 13 tasks with no updates, whose test rows fill `evaluation.budget`. Each release then
+learns one more task of 100 rows on a copy, in a process of its own. Imports and loading the model in torch do not
+count, since a run of `ingest` pays them once.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.common.tables import RESULTS
+
+EARLIER = 13
+_PROGRAM = """
+import json, sys, time
+from pathlib import Path
+from qtuning import Stream
+from qtuning.operations.ingest.ingestion import Ingestion
+from qtuning.workspace.workspace import Workspace
+
+folder, *tasks = map(Path, sys.argv[1:])
+filling = not folder.exists()
+stream = Stream.init(folder, settings={"evaluation.budget": 0}) if filling else Stream(folder)
+for task in tasks:
+    rows = {split: [*map(json.loads, (task / f"{split}.jsonl").open())] for split in ("train", "test")}
+    if filling:
+        rows["train"] = [*{row["label"]: row for row in rows["train"]}.values()]
+    stream.add(task.name, rows, settings={"train.steps": 0} if filling else {})
+workspace, spent = Workspace.open(folder), {}
+workspace.engine(workspace.head())
+import dvc.repo
+
+
+def timed(name):
+    def stage(*args, work=getattr(Ingestion, name)):
+        started = time.process_time()
+        result = work(*args)
+        spent[name] = round(time.process_time() - started, 1)
+        return result
+
+    setattr(Ingestion, name, stage)
+
+
+for name in ("train", "recheck", "evaluate", "drain"):
+    timed(name)
+assert all(outcome.kind == "learn" for outcome in Ingestion(workspace).drain())
+if filling:
+    stream.config({"evaluation.budget": 2000})
+print(json.dumps(spent))
+"""
+
+
+def learn(checkout: Path, folder: Path, tasks: list[Path]) -> dict[str, float]:
+    environment = os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, "-P", "-c", _PROGRAM, folder, *tasks]
+    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("--stream", type=Path, help="keep the earlier tasks here, so that later runs need not train")
+    parser.add_argument("--results", type=Path, default=RESULTS / "arrival.json")
+    args = parser.parse_args()
+    root, found = args.data / "lifelong70", {}
+    *earlier, last = [root / name for name in (root / "order.txt").read_text().split()][: EARLIER + 1]
+    with tempfile.TemporaryDirectory() as scratch:
+        if not (stream := args.stream or Path(scratch) / "stream").exists():
+            learn(args.checkout, stream, earlier)
+        for name, checkout in (("other", args.checkout), ("this", Path(__file__).parents[2])):
+            found[name] = learn(checkout, shutil.copytree(stream, Path(scratch) / name), [last])
+    args.results.write_text(json.dumps(found) + "\n")
+    print(found)
+
+
+if __name__ == "__main__":
+    main()
