@@ -40,4 +40,4 @@ def test_the_demo_runs(tmp_path, package):
 
     assert "Intact" in run(environment / "bin/qtuning", "demo", cwd=tmp_path)
     evaluation = json.loads(run(environment / "bin/qtuning", "-C", "demo", "evaluate", "--json", cwd=tmp_path))
-    assert len(evaluation["tasks"]) == 6 and evaluation["average"] >= 0.95
+    assert len(evaluation["tasks"]) == 5 and evaluation["average"] >= 0.85

@@ -1,7 +1,7 @@
 """Accuracy from a few rows a label, for the defaults, for the bare model, and with one tuning value changed.
 
     python -m benchmarks.accuracy.few_rows DATA --rows 2 4 8 20 --draws 0 1 2
-    python -m benchmarks.accuracy.few_rows DATA --split validation --rows 4 20 --variants default default,prompt.mlp=false
+    python -m benchmarks.accuracy.few_rows DATA --split validation --rows 4 20 --variants default bare
 
 DATA holds `cl15/` and `lifelong70/`. A variant is `bare` or `default`, perhaps with changes after commas. A change sets
 a setting, a field of the encoder's hyperparameters as `tuned.epochs=5`, or a constant as

@@ -1,13 +1,15 @@
 """What labels' names and a pool of unlabelled texts are worth, and what `review`'s picks add.
 
-    python -m benchmarks.pools.run DATA [names rows picks peers banking77]
+    python -m benchmarks.pools.run DATA [names rows picks several peers banking77]
 
 DATA holds `cl15/` and `intents/`, with BANKING77's whole training file as `intents/banking77_full/train.csv`.
 """
 
 import hashlib
+import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -17,6 +19,7 @@ import pyarrow as pa
 import torch
 from torch.nn.functional import normalize
 
+from benchmarks.accuracy.tasks import intents
 from benchmarks.common.results import Results, run_parts
 from benchmarks.common.tables import RESULTS, points, table
 from benchmarks.pools import peers
@@ -38,6 +41,7 @@ from qtuning.training.task import Task
 from qtuning.training.train import fitted_readout, train
 
 DRAWS, POOLS, ROUNDS = range(3), ("none", "plain", "skewed", "off_topic"), 3
+SEVERAL_ROWS = (40, 160)
 NLI_TASKS, NLI_ROWS = ("ag_news", "sst2", "banking_a"), 40
 
 
@@ -66,10 +70,10 @@ class Benchmark:
 
     def prompt(self, rows: Rows) -> Prompt:
         """The pool has no part in a prompt's training, so one prompt serves with and without it."""
-        task = Task("task", "classification", labelled(rows))
-        return (
-            Snapshot.from_bytes(train(self.backbone, None, task, self.settings).snapshot).prompt if rows else self.bare
-        )
+        return self.trained_prompt(Task("task", "classification", labelled(rows))) if rows else self.bare
+
+    def trained_prompt(self, task: Task) -> Prompt:
+        return Snapshot.from_bytes(train(self.backbone, None, task, self.settings).snapshot).prompt
 
     def readout(self, prompt: Prompt, labels: list[str], rows: Rows, pool: list[str]) -> Readout:
         names = None if rows else names_table(dict.fromkeys(labels, ""))
@@ -135,6 +139,25 @@ class Benchmark:
         for name, draw, how in product(TASKS, DRAWS, ("random", "margin")):
             self.results.run(partial(rounds, name, draw, how), task=name, picks=how, draw=draw)
 
+    def several(self) -> None:
+        """NLU++ has several labels a row. Its pool is the other training rows and the tuning rows."""
+        case, tuning = (intents("nlupp_banking", None, self.data, split) for split in ("test", "validation"))
+        others = [row["text"] for row in read(self.data / "intents/off_topic/clinc150.jsonl")]
+
+        def measure(prompt: Callable[[], Prompt], task: Task) -> dict:
+            readout = fitted_readout(self.backbone, prompt(), task, self.settings)
+            return {"micro_f1": readout.score(self.backbone.prepare(prompt()), case.held_out).score}
+
+        with caching_shared_layers():
+            for size, draw in product(SEVERAL_ROWS, DRAWS):
+                rows = case.train.take(random.Random(draw).sample(range(len(case.train)), len(case.train)))
+                task, texts = Task("task", "multilabel", rows[:size]), rows["text"][size:].to_pylist()
+                texts += tuning.held_out["text"].to_pylist()
+                prompt, third = cache(partial(self.trained_prompt, task)), len(texts) // 3
+                for how, pool in {"none": [], "plain": texts, "off_topic": texts[third:] + others[:third]}.items():
+                    pooled = replace(task, pool=pa.table({"text": pool}) if pool else None)
+                    self.results.run(partial(measure, prompt, pooled), several=size, pool=how, draw=draw)
+
     def peers(self) -> None:
         def scored(predict: peers.Predictor, name: str, rows: int | None = None) -> dict:
             task, started = load(self.data, name), time.process_time()
@@ -174,7 +197,11 @@ def tables(results: Results) -> str:
         return fmean([row[measure] for row in results.where(**key)] or [float("nan")])
 
     header = ["Rows a label", "No pool", "A pool", "Skewed 10 to 1", "A third off topic"]
-    pools = table(header, ([str(rows), *(cell(rows=rows, pool=how) for how in POOLS)] for rows in (0, 2, 5, 20)))
+    lines = [[str(rows), *(cell(rows=rows, pool=how) for how in POOLS)] for rows in (0, 2, 5, 20)]
+    for size in SEVERAL_ROWS:
+        cells = (points([row["micro_f1"] for row in results.where(several=size, pool=how)]) for how in POOLS)
+        lines.append([f"NLU++, {size} rows in all", *cells])
+    pools = table(header, lines)
     others = [
         ["The nearest name, centred on the pool", cell(rows=0, pool="centred")],
         ["SetFit on templates of the names", points([once(peer="setfit")])],
@@ -196,5 +223,5 @@ def tables(results: Results) -> str:
 
 
 if __name__ == "__main__":
-    parts = ["names", "picks", "rows", "peers", "banking77"]
+    parts = ["names", "picks", "rows", "several", "peers", "banking77"]
     print(tables(run_parts(__doc__, Benchmark, parts, RESULTS / "pools.jsonl")))

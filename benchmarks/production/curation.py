@@ -1,7 +1,7 @@
 """What the loop of review and append is worth, through `Stream` itself with the default settings.
 
-    python -m benchmarks.production.curation DATA suspects   # are flipped training labels among the first that `review` lists?
-    python -m benchmarks.production.curation DATA appending  # the time to append 10 rows, against learning the merged task anew
+    python -m benchmarks.production.curation DATA suspects   # does `review` list flipped labels first?
+    python -m benchmarks.production.curation DATA appending  # the time to append 10 rows, over learning anew
     python -m benchmarks.production.curation DATA tables
 
 DATA holds `cl15/`, `intents/` and `lifelong70/`. Each run is appended to `--results`, and one that is already there is

@@ -1,7 +1,7 @@
 """What a stream gains for its tasks, against a prompt per task with the same updates, rates and length.
 
     python -m benchmarks.transfer.run DATA --model google/flan-t5-small --stream slots7
-    python -m benchmarks.transfer.run DATA --model google-t5/t5-small --stream lifelong10-paper --variants default random
+    python -m benchmarks.transfer.run DATA --model google-t5/t5-small --stream lifelong10-paper --variants random
 
 DATA holds `gen/slots7/`, `lifelong70/` and `cl15/`. Each run is appended to `--results`, and one that is already there
 is not repeated. `--split validation` reads no test row.

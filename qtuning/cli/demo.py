@@ -10,15 +10,19 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from qtuning.atomic import write_whole
 from qtuning.cli.terminal import say
 
-TASKS = ("card_issues", "payment_disputes", "transfers", "account_help", "travel_desk", "hr_helpdesk")
-ENTITY_TASKS = ("calendar", "transport")
+TASKS = ("card_issues", "payment_disputes", "travel_desk")
+ENTITY_TASKS = {
+    "calendar": ("date", "time", "event_name", "person"),
+    "transport": ("date", "time", "place_name", "transport_type"),
+}
+"""The labels that the demo keeps of each."""
 SLOT_TASKS = ("GetWeather", "BookRestaurant", "PlayMusic", "AddToPlaylist")
 QUICK_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 """On intents like the samples it is as accurate as the default model, in half the time."""
@@ -38,7 +42,7 @@ def demo(
         bool, typer.Option("--transfer", help="Instead, show what extraction tasks gain from each other on Flan-T5.")
     ] = False,
 ) -> None:
-    """Learn eight sample tasks, correct one, hold a bad file, roll back and verify."""
+    """Learn five sample tasks, correct one, hold a bad file, roll back and verify."""
     if folder is None:
         names = (Path("demo" if number == 1 else f"demo-{number}") for number in count(1))
         folder = next(name for name in names if not name.exists())
@@ -72,23 +76,25 @@ def _transfer_story(run: Callable[..., None], folder: Path) -> None:
 def _main_story(run: Callable[..., None], folder: Path) -> None:
     samples, entity_samples = (files("qtuning") / name for name in ("samples", "entity_samples"))
     truth, test = (_read(samples / MENDED / f"{split}.jsonl") for split in ("train", "test"))
-    mistaken, review, bad = (str(folder / name) for name in (MENDED, "review.csv", "bad.csv"))
+    review, bad = (str(folder / name) for name in ("review.csv", "bad.csv"))
 
-    _tell("One frozen model learns six ticket queues and two entity tasks, one after another.")
+    _tell("One frozen model learns three ticket queues and two entity tasks, one after another.")
     run("init", str(folder), "--model", QUICK_MODEL, "--set", "queue.size=3")
-    _write_csv(f"{mistaken}/train.csv", _mislabelled(truth, every=5))
-    _write_csv(f"{mistaken}/test.csv", test)
-    sources = {task: samples / task for task in TASKS} | {task: entity_samples / task for task in ENTITY_TASKS}
+    _write_csv(f"{folder}/{MENDED}/train.csv", _mislabelled(truth, every=5))
+    _write_csv(f"{folder}/{MENDED}/test.csv", test)
+    for task in ENTITY_TASKS:
+        _copy_common_entities(entity_samples / task, folder / task)
+    sources = {task: samples / task for task in TASKS} | {task: folder / task for task in (MENDED, *ENTITY_TASKS)}
     say(f"$ qtuning add TASK FOLDER  # for each. A fifth of the labels in {MENDED} are wrong.")
     for task, source in sources.items():
-        run("add", task, mistaken if task == MENDED else str(source), shown="", quiet=True)
+        run("add", task, str(source), shown="", quiet=True)
     run("ingest", quiet=True)
 
     _tell("Every task answers from that model, and the first has forgotten nothing.")
     for task, text in QUESTIONS.items():
         run("predict", task, text)
-    _tell(f"{ENTITY_TASKS[1]} has only 10 rows. It builds on the times and places that {ENTITY_TASKS[0]} learned.")
-    run("evaluate", ENTITY_TASKS[1], "--transfer")
+    _tell("transport has only 10 rows. It builds on the dates and times that calendar learned.")
+    run("evaluate", "transport", "--transfer")
 
     _tell("review finds the wrong labels, and the corrections come back. So does a bad export, which the gate holds.")
     run("review", MENDED, "--output", review, quiet=True)
@@ -109,8 +115,17 @@ def _tell(story: str) -> None:
     say(f"# {story}")
 
 
-def _read(file: Traversable) -> list[dict[str, str]]:
+def _read(file: Traversable) -> list[dict[str, Any]]:
     return [json.loads(line) for line in file.read_text("utf-8").splitlines()]
+
+
+def _copy_common_entities(source: Traversable, folder: Path) -> None:
+    """Copies a sample task without its rare labels, which so few rows cannot teach."""
+    for name in ("train.jsonl", "test.jsonl"):
+        rows = _read(source / name)
+        for row in rows:
+            row["entities"] = [one for one in row["entities"] if one["label"] in ENTITY_TASKS[source.name]]
+        write_whole(folder / name, "".join(f"{json.dumps(row)}\n" for row in rows).encode())
 
 
 def _mislabelled(rows: list[dict[str, str]], every: int) -> list[dict[str, str]]:

@@ -50,6 +50,12 @@ class TrainingSet:
             self, features=self.features[kept], targets=self.targets[kept], weights=self.weights[kept], groups=groups
         )
 
+    def extended(self, features: Tensor, targets: Tensor, weights: Tensor) -> Self:
+        """With further examples at the end, each in a group of its own."""
+        groups = torch.arange(len(features)) + self.groups.max() + 1
+        added = {"features": features, "targets": targets, "weights": weights, "groups": groups}
+        return replace(self, **{name: torch.cat([getattr(self, name), part]) for name, part in added.items()})
+
 
 class CrossValidated(Protocol):
     """A head that can score a training example as if it had been fitted without that example's group."""

@@ -15,6 +15,8 @@ from qtuning.heads.linear import LinearHead, TrainingSet, weighted_means
 PENALTY = 0.15
 PRIOR_SCORE, PRIOR_EXAMPLES = 0.35, 2.0
 """A label's mean score on its own examples is smoothed with this many examples of this score."""
+POOL_WEIGHT = 0.5
+"""An unlabelled text weighs this much, where a labelled row weighs 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,15 @@ def fit_ridge(data: TrainingSet) -> Ridge:
     slope, shift = fit_platt(scales * predictions, data.targets)
     threshold = best_threshold((slope * scales * predictions + shift).sigmoid(), data.targets)
     return replace(ridge, slopes=slope * scales, shift=shift, threshold=threshold)
+
+
+def self_trained(ridge: Ridge, data: TrainingSet, pool: Tensor) -> LinearHead:
+    """The head after one more fit, which also has the `pool`'s features, with the head's probabilities as targets.
+
+    The calibration stays that of `ridge`, so that it rests on labelled rows alone.
+    """
+    taught = data.extended(pool, ridge.head()(pool).sigmoid(), torch.full((len(pool),), POOL_WEIGHT))
+    return replace(ridge, regression=_solve(taught).regression).head()
 
 
 def _solve(data: TrainingSet) -> Ridge:

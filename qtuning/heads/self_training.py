@@ -14,7 +14,7 @@ POOL_WEIGHT = 0.2
 """A text of the pool weighs this much times its confidence, where a labelled row weighs 1."""
 NAME_SHARE = 0.65
 """A name lies further from the other labels than its texts do, so it is drawn in to this share of the distance."""
-SHARPNESS = 2.0
+LOGIT_SPREAD = 2.0
 """Confidences are a softmax of the scores, scaled to this standard deviation over the labels."""
 
 
@@ -47,9 +47,7 @@ def self_train(head: LinearHead, data: TrainingSet, pool: Tensor) -> tuple[Linea
     for _ in range(ROUNDS if len(pool) else 0):
         scores = head(pool)
         spread = scores.std(dim=1, correction=0).mean().clamp(min=1e-6)
-        confidence, labels = (SHARPNESS * scores / spread).softmax(dim=1).max(dim=1)
-        groups = torch.arange(len(pool)) + data.groups.max() + 1
-        added = {"features": pool, "targets": labels, "weights": POOL_WEIGHT * confidence, "groups": groups}
-        taught = replace(data, **{name: torch.cat([getattr(data, name), part]) for name, part in added.items()})
+        confidence, labels = (LOGIT_SPREAD * scores / spread).softmax(dim=1).max(dim=1)
+        taught = data.extended(pool, labels, POOL_WEIGHT * confidence)
         head = fit_discriminant(taught)
     return head, taught

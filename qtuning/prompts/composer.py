@@ -28,15 +28,17 @@ class Composer(nn.Module):
         depth_layers: int = 0,
         ahead: Tensor | None = None,
         hidden: Tensor | None = None,
+        offset: float = 0.0,
     ) -> None:
         """`prefix`, `queue` and `tokens` are S, Q and E, each [tokens, width].
 
         `attention_bias` is [layers, heads, prompts], with the prefix first and P last. `hidden` [layers] is the
-        fixed bias of the layers that the prompt is hidden from, and 0 for the others.
+        fixed bias of the layers that the prompt is hidden from, and 0 for the others. In those, `offset` is added to
+        the trained bias for this task alone.
         """
         super().__init__()
         length, width = tokens.shape
-        self.scale = scale
+        self.scale, self.offset = scale, offset
         self.queue = nn.Buffer(queue)
         self.prefix = nn.Parameter(prefix / scale)
         self.embedding = nn.Parameter(tokens / scale)
@@ -59,7 +61,7 @@ class Composer(nn.Module):
             on_prefix = self.attention_bias[..., :1].expand(-1, -1, len(self.prefix))
             on_queue = self.attention_bias[..., 1:, None].expand(-1, -1, -1, length).flatten(2)
             bias = torch.cat([on_prefix, on_queue], dim=2)
-            bias = bias if self.hidden is None else torch.where(self.hidden == 0, bias, self.hidden)
+            bias = bias if self.hidden is None else torch.where(self.hidden == 0, bias + self.offset, self.hidden)
         if self.depth is not None:
             depth = nn.functional.pad(self.depth, (0, 0, len(tokens) - length, 0))
         return Prompt(tokens, bias, depth, self.ahead)
@@ -70,7 +72,7 @@ class Composer(nn.Module):
         return self().to(self.prefix.device)
 
     def own_parts(self) -> Parts:
-        """The new prompt on the CPU, as `start_from` takes it. The attention bias is not masked in any layer."""
+        """The new prompt on the CPU, as `start_from` takes it. The attention bias has no mask and no offset."""
         parts = self.frozen().to("cpu").own_parts(len(self.embedding))
         if self.attention_bias is not None:
             parts["gates"] = self.attention_bias.detach()[..., -1].to("cpu", copy=True)
@@ -114,7 +116,7 @@ class Composer(nn.Module):
         if self.u is not None and self.v is not None:
             weights = self.u.view(len(sources), -1).mean(dim=1) * self.v.mean()
         layers = slice(None) if self.hidden is None else self.hidden.flatten() == 0
-        biases = [None] * len(sources) if bias is None else bias[layers, :, 1:].mean(dim=(0, 1)).tolist()
+        biases = [None] * len(sources) if bias is None else (bias + self.offset)[layers, :, 1:].mean((0, 1)).tolist()
         return tuple(
             Influence(source=source, weight=weight, gate=gate)
             for source, weight, gate in zip(sources, weights.tolist(), biases, strict=True)

@@ -125,9 +125,7 @@ class Learner(Protocol):
     def use_extras(self, names: pa.Table | None, rowless: Collection[str], pool: pa.Table | None) -> None:
         """Gives it the labels' descriptions and unlabelled texts. A `rowless` label's one training row is its name."""
         if pool is not None:
-            self.warnings += (
-                "It did not use its unlabelled texts, which help only with one label a row on an encoder.",
-            )
+            self.warnings += ("It did not use its unlabelled texts, which help only with labels on an encoder.",)
 
     def build_on(self, earlier: Directions) -> None:
         """Gives the heads that it fits from now on what earlier tasks' heads learned, if they can use that."""

@@ -15,6 +15,8 @@ from qtuning.training.hyperparameters import hyperparameters_for
 
 AHEAD_BIAS = -24.0
 """A decoder was pretrained causally, so under the prefix-LM mask its attention to later positions starts closed."""
+FEW_EXAMPLES, FEW_EXAMPLES_BIAS = 80, -4.0
+"""A late prompt from fewer examples is noisy, so its attention bias is lowered: linearly, to this much with none."""
 
 
 @contextmanager
@@ -31,7 +33,9 @@ def new_prefix(backbone: Backbone, settings: MethodSettings) -> Tensor:
     return _random_tokens(backbone, settings, settings.prefix.length)
 
 
-def new_composer(backbone: Backbone, settings: MethodSettings, prefix: Tensor, older: Tensor | None = None) -> Composer:
+def new_composer(
+    backbone: Backbone, settings: MethodSettings, examples: int, prefix: Tensor, older: Tensor | None = None
+) -> Composer:
     """A new prompt behind the prefix and the `older` prompts' tokens [tokens, width], on the backbone's device."""
     tuned, prompt = hyperparameters_for(backbone, settings), settings.prompt
     older = torch.empty(0, backbone.width) if older is None else older
@@ -51,6 +55,7 @@ def new_composer(backbone: Backbone, settings: MethodSettings, prefix: Tensor, o
         depth_layers=backbone.layers if prompt.depth else 0,
         ahead=torch.full((backbone.layers, backbone.heads), AHEAD_BIAS) if looks_ahead else None,
         hidden=hidden if late else None,
+        offset=FEW_EXAMPLES_BIAS * max(0, 1 - examples / FEW_EXAMPLES) if late else 0.0,
     ).to(backbone.device)
 
 

@@ -73,7 +73,7 @@ class Attending(QueueUse):
         else:
             queue = AttendedQueue.from_bytes(memory)
         self.queue, self.name = queue, task.name
-        self.composer = new_composer(backbone, settings, queue.prefix, queue.tokens)
+        self.composer = new_composer(backbone, settings, len(sampler.sample), queue.prefix, queue.tokens)
         retains = queue.evictions and len(queue.prefix) and settings.retention.weight and not run.unlearns
         if retains and queue.previous is not None:
             outputs = learner.fit(self.composer.frozen(), sampler.sample).log_probabilities
@@ -97,7 +97,7 @@ class Starting(QueueUse):
     def __init__(self, memory: bytes | None, run: Run) -> None:
         backbone, task, settings, learner, sampler = self.run = run
         queue = StartQueue(new_prefix(backbone, settings)) if memory is None else StartQueue.from_bytes(memory)
-        self.composer = new_composer(backbone, settings, queue.prefix)
+        self.composer = new_composer(backbone, settings, len(sampler.sample), queue.prefix)
         self.origin = Entry((), queue.origin or self.composer.own_parts())
         self.queue = replace(queue.without(task.name) if run.unlearns else queue, origin=self.origin.parts)
         self.key = learner.key(sampler.sample)
@@ -106,7 +106,7 @@ class Starting(QueueUse):
         if self.start is not self.origin:
             # An MLP that is drawn as the last task's was would push the tokens the same way, task after task.
             with seeded(settings.seed + queue.evictions + len(queue.entries), backbone.device):
-                self.composer = new_composer(backbone, settings, queue.prefix)
+                self.composer = new_composer(backbone, settings, len(sampler.sample), queue.prefix)
         self.composer.start_from(self.start.parts)
         self.lineage = self.start.lineage
 

@@ -13,21 +13,21 @@ def test_the_demo_learns_the_samples_and_forgets_nothing(tmp_path):
     run = cli("demo", tmp_path / "demo")
     assert run.code == 0, run.err
     assert "lost or stolen" in run.out and "place_name: boston" in run.out and len(run.out.splitlines()) < 50
-    assert sum(line.startswith("revision") for line in run.err.splitlines()) == 9 and "De-Q" in run.err
+    assert sum(line.startswith("revision") for line in run.err.splitlines()) == 6 and "De-Q" in run.err
     assert float(re.search(r"The stream gained (\S+)", run.out)[1]) > 0.03
     assert "payment_disputes is held. It scored" in run.err
 
     stream = Stream(tmp_path / "demo")
-    evaluation = stream.evaluate(at=9)
-    assert len(evaluation.tasks) == 8 and evaluation.backward_transfer == 0
+    evaluation = stream.evaluate(at=6)
+    assert len(evaluation.tasks) == 5 and evaluation.backward_transfer == 0
     assert fmean(evaluation.tasks[task].score for task in TASKS) >= 0.95
     texts = ["My card has still not come", "how do I activate it"]
     assert stream.predict("card_issues", texts) == stream.predict("card_issues", texts, at=1)
     assert len({entry.flow_run for entry in stream.log() if entry.kind == "learn"} - {None}) == 2
 
-    compared = stream.diff(8, 9).compared["payment_disputes"]
-    assert stream.show(9).steps[0].edit.changes.corrected >= 0.7 * 20 and compared.after > compared.before
-    assert stream.rows("payment_disputes") == stream.rows("payment_disputes", at=8)
+    compared = stream.diff(5, 6).compared["payment_disputes"]
+    assert stream.show(6).steps[0].edit.changes.corrected >= 0.7 * 20 and compared.after > compared.before
+    assert stream.rows("payment_disputes") == stream.rows("payment_disputes", at=5)
 
 
 def test_the_default_model_learns_a_sample_and_is_unsure_of_another_domain(tmp_path):

@@ -9,7 +9,7 @@ from qtuning.heads.calibration import fit_logit_scale
 from qtuning.heads.discriminant import fit_discriminant, fit_folds
 from qtuning.heads.linear import TrainingSet
 from qtuning.heads.off_topic import fit_off_topic
-from qtuning.heads.ridge import PENALTY, fit_ridge
+from qtuning.heads.ridge import PENALTY, fit_ridge, self_trained
 from qtuning.metrics.scores import calibration_error
 
 WIDTH = 300
@@ -131,3 +131,20 @@ def test_an_example_with_several_labels_is_scored_by_a_ridge_regression_on_the_o
     torch.testing.assert_close(found.held_out_logits(features[:1], groups[:1]), expected, atol=2e-3, rtol=0)
     outside = found.held_out_logits(features, torch.full((14,), -1))
     torch.testing.assert_close(found.head()(features), outside, atol=2e-3, rtol=0)
+
+
+def test_a_pool_improves_a_ridge_head_with_few_rows():
+    torch.manual_seed(0)
+    directions = torch.randn(4, WIDTH)
+
+    def draw(rows):
+        targets = (torch.rand(rows, 4) < 0.3).float()
+        return (targets @ directions + 2.5 * torch.randn(rows, WIDTH)) / 45, targets
+
+    data, (pool, _), (fresh, truth) = training_set(*draw(24)), draw(600), draw(1000)
+    ridge = fit_ridge(data)
+    before, after = (
+        torch.nn.functional.binary_cross_entropy_with_logits(head(fresh), truth)
+        for head in (ridge.head(), self_trained(ridge, data, pool))
+    )
+    assert after < 0.9 * before

@@ -12,7 +12,7 @@ from qtuning.tasks.reader import Sources, read_task
 from qtuning.training.task import Task
 from tests.drops import put
 from tests.streams import cli, drain, new_stream, workspace_of
-from tests.tiny import TOPICS, tiny_entities, tiny_task
+from tests.tiny import TOPICS, tiny_entities, tiny_tags, tiny_task
 
 NAMES = {topic: " ".join(words) for topic, words in TOPICS.items()}
 POOL = tiny_task(90, 7)["text"].to_pylist()
@@ -185,6 +185,24 @@ def test_what_cannot_be_learned_is_refused(stream, given, cause):
     with pytest.raises(InputError, match=cause):
         stream.add("t", **given)
     assert stream.status().pending == []
+
+
+def test_several_labels_a_row_learn_from_a_pool_until_it_is_erased(stream):
+    rows, texts = {"train": tiny_tags(16), "test": tiny_tags(16, 1)}, [row["text"] for row in tiny_tags(4, 3)]
+    stream.add("t", rows)
+    drain(stream)
+
+    def probabilities():
+        return [share for answer in stream.predict("t", texts) for share in answer["probabilities"].values()]
+
+    alone = pytest.approx(probabilities(), abs=1e-4)
+    stream.rollback(0)
+    stream.add("t", rows, unlabelled=[f"{row['text']} zoe@example.org" for row in tiny_tags(64, 2)])
+    (outcome,) = drain(stream)
+    assert not any("did not use" in warning for warning in outcome.warnings)
+    assert probabilities() != alone and stream.verify(replay=outcome.revision).replays[0].identical
+    stream.erase(containing="zoe@example.org", reason="on request")
+    assert probabilities() == alone
 
 
 def test_other_kinds_and_models_say_that_they_did_not_use_a_pool(stream, tmp_path):

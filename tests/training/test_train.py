@@ -43,6 +43,13 @@ def test_it_learns(backbone):
     assert trained.report.warnings == ()
 
 
+@pytest.mark.parametrize(("rows", "bias"), [(6, -3.7), (60, -1.0), (120, 0.0)])
+def test_a_prompt_from_few_rows_gets_little_attention_and_the_queue_does_not_inherit_that(backbone, rows, bias):
+    trained = learn(backbone, table=tiny_task(rows), train={"steps": 0})
+    assert Snapshot.from_bytes(trained.snapshot).prompt.attention_bias[-1].mean() == pytest.approx(bias, abs=0.1)
+    assert not safetensors.numpy.load(trained.memory)["queue.gates"].any()
+
+
 def test_de_q_runs_only_on_a_full_queue(backbone, stream):
     settings = tiny_settings(backbone, **ATTEND)
     assert make_room(None, settings) == (None, None)

@@ -4,10 +4,11 @@ import math
 import re
 import sys
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -28,6 +29,7 @@ from qtuning.readouts.protocols import MIN_VALIDATION, Learner, Objective, Sampl
 from qtuning.settings.method import MethodSettings
 from qtuning.tasks.label_names import label_texts
 from qtuning.tasks.labels import label_counts, labels_of
+from qtuning.tasks.twins import twin_keys
 
 LAST_LAYER_WEIGHT = 2.0
 """The last layer's weight in the features, against 1 for each other. A sentence encoder was trained for that one."""
@@ -36,9 +38,13 @@ MAX_HEAD_WEIGHTS = 2**21
 KEY_EXAMPLES = 32
 WORDY_SHARE = 0.8
 """The labels' names are read as texts if at least this share of them are words and not codes."""
+POOL_PER_LABEL, POOL_BOUNDS = 50, (1000, 4000)
+"""A pool is sampled down to this many distinct texts for each label, within these bounds."""
 
 
 class EncoderLearner(Learner):
+    pool: Sequence[Text] = ()
+
     def __init__(self, encoder: Encoder, train: pa.Table, settings: MethodSettings) -> None:
         self.encoder, self.settings, self.labels = encoder, settings, tuple(labels_of(train))
         self.label_rows = torch.tensor([*label_counts(train).values()])
@@ -73,6 +79,12 @@ class EncoderLearner(Learner):
         """A training row is split only where it is over the token limit."""
         whole = replace(self.unfitted, pieces=self.unfitted.pieces and (sys.maxsize, sys.maxsize))
         return whole.encode(table)
+
+    def use_extras(self, names: pa.Table | None, rowless: Collection[str], pool: pa.Table | None) -> None:
+        if pool is not None and len(pool):  # The keys are hashes, so the first ones are a random sample.
+            rows = np.unique(twin_keys(pool), return_index=True)[1]
+            pool = pool.take(rows[: np.clip(POOL_PER_LABEL * len(self.labels), *POOL_BOUNDS)])
+            self.pool = [text._replace(further=()) for text in self.encode(pool)]
 
     def objective(self, prompt: Prompt, sample: Sample) -> Objective:
         if not self.settings.readout.leave_one_out:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
@@ -20,10 +19,7 @@ from qtuning.readouts.encoder.classifier import Classifier, ClassifierLearner
 from qtuning.readouts.encoder.objective import crop
 from qtuning.readouts.protocols import Sample
 from qtuning.tasks.label_names import label_texts
-from qtuning.tasks.twins import twin_keys
 
-POOL_PER_LABEL, POOL_BOUNDS = 50, (1000, 4000)
-"""A pool is sampled down to this many distinct texts for each label, within these bounds."""
 NAMES_SCALE = 0.6
 """With no labelled row to calibrate on, the logits get this share of the discriminant's usual scale."""
 
@@ -31,11 +27,11 @@ NAMES_SCALE = 0.6
 class SelfTrainingLearner(ClassifierLearner):
     """Without names and a pool, it fits the same heads as its parent."""
 
-    pool: Sequence[Text] = ()
     rowless: Tensor = torch.tensor([False])
     """[labels]: whether a label's only training row is its own name."""
 
     def use_extras(self, names: pa.Table | None, rowless: Collection[str], pool: pa.Table | None) -> None:
+        super().use_extras(names, rowless, pool)
         self.rowless = torch.tensor([label in rowless for label in self.labels])
         if names is not None:
             self.label_words = self.encode(pa.table({"text": label_texts(self.labels, names)}))
@@ -43,10 +39,6 @@ class SelfTrainingLearner(ClassifierLearner):
             self.label_rows = torch.where(
                 self.rowless, self.label_rows.sum() / max(1, int((~self.rowless).sum())), self.label_rows
             )
-        if pool is not None and len(pool):  # The keys are hashes, so the first ones are a random sample.
-            rows = np.unique(twin_keys(pool), return_index=True)[1]
-            pool = pool.take(rows[: np.clip(POOL_PER_LABEL * len(self.labels), *POOL_BOUNDS)])
-            self.pool = [text._replace(further=()) for text in self.encode(pool)]
         if self.rowless.all():
             lengths = pc.utf8_length(pool["text"]).to_numpy() if self.pool and pool else [self.unfitted.max_tokens * 4]
             self.unfitted = replace(self.unfitted, pieces=piece_sizes(lengths))

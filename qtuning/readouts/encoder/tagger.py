@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
 from qtuning.heads.linear import TrainingSet
-from qtuning.heads.ridge import Ridge, fit_ridge
+from qtuning.heads.ridge import Ridge, fit_ridge, self_trained
 from qtuning.metrics.answers import confidence, labels_answer
 from qtuning.metrics.scores import score_label_lists
 from qtuning.models.backbone import Prepared
 from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.encoder.learner import EncoderLearner
+from qtuning.readouts.encoder.objective import crop
 from qtuning.readouts.encoder.readout import EncoderReadout
 from qtuning.readouts.protocols import Sample, Suspect
 from qtuning.readouts.tables import answer_table
@@ -86,6 +87,13 @@ class TaggerLearner(EncoderLearner):
     def calibrate(self, prompt: Prompt, sample: Sample, validation: Sequence[Text]) -> Tagger:
         readout, (_, data) = self.fit(prompt, sample), super().extract(prompt, sample)
         held_out = self.validation_features(readout, prompt, validation)
+        if pool := self.pool[: max(0, MAX_EXAMPLES - len(data))]:
+            features = readout.embed(self.encoder.prepare(prompt), [crop(text) for text in pool]).cpu()
+            ridge = fit_ridge(data)
+            heads = [self_trained(ridge, data, features), ridge.head()]
+            if len(held_out):
+                heads.sort(key=lambda head: float(readout.criterion(head(held_out), validation)))
+            readout = replace(readout, head=heads[0].to(self.encoder.device))
         labels = [text.label for text in sample.examples]
         return replace(readout, off_topic=self.off_topic(readout, prompt, data, labels, held_out))
 
