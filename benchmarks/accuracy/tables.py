@@ -14,18 +14,16 @@ Results = dict[tuple[Any, ...], dict[str, float]]
 
 ABLATIONS = {
     "bare": "No prompt",
-    "default,tuned.epochs=4.5": "4.5 epochs, not 2.5",
-    "default,readouts.encoder.learner.LAST_LAYER_WEIGHT=4.0": "The last layer at weight 4, not 2",
-    "default,trial.ridge=1": "*A leave-one-out ridge head in training, not five folds*",
-    "default,trial.dropout=0.1": "*Dropout of 0.1 below the prompt's layers*",
-    "default,trial.attention=0.5": "*Half the attention to the trained prompt*",
+    "default,tuned.late=False": "The prompt in every layer",
+    "default,training.initialisation.FEW_EXAMPLES_BIAS=0.0": "No lower attention bias for few rows",
+    "default,readout.leave_one_out=false": "A loss under a head that has seen the row",
+    "default,tuned.epochs=5": "5 epochs, not 2.5",
+    "default,prompt.mlp=false": "No MLP",
     "bare,readout.label_words=false": "Head: no label names",
     "bare,heads.discriminant.LABEL_AXIS_LENGTH=0": "Head: no projections on the names",
     "bare,readout.all_layers=false": "Head: the last layer alone",
     "bare,readouts.encoder.learner.LAST_LAYER_WEIGHT=1.0": "Head: all layers at equal weight",
-    "bare,readouts.encoder.learner.LAST_LAYER_WEIGHT=4.0": "Head: the last layer at weight 4",
     "bare,heads.discriminant.SHRINKAGE=0.5": "Head: shrinkage 0.5, not 1",
-    "bare,heads.discriminant.SHRINKAGE=1.5": "Head: shrinkage 1.5",
 }
 
 
@@ -67,18 +65,18 @@ def ablation() -> str:
         gains = [100 * fmean(a - b for a, b in own) for own in pairs.values()]
         return f"{fmean(gains):+z.1f} ± {stdev(gains) / len(gains) ** 0.5:.1f}" if gains else ""
 
-    lines = [[name, cell(variant, 4), cell(variant, 20)] for variant, name in ABLATIONS.items()]
-    return table(["Change in accuracy, points", "4 rows", "20 rows"], lines)
+    lines = [[name, *(cell(variant, rows) for rows in (2, 4, 20))] for variant, name in ABLATIONS.items()]
+    return table(["Change in accuracy, points", "2 rows", "4 rows", "20 rows"], lines)
 
 
 def models() -> str:
     names = dict.fromkeys(result["run"][0] for result in read_rows(RESULTS / "few_rows.jsonl"))
-    tasks, lines = ("sst2", "19_emotion_low"), []
+    tasks, lines = ("sst2", "ag_news", "19_emotion_low", "02_banking_transfer_delays"), []
     for model in names:
         results = read("few_rows", model=model)
-        cells = (results[task, 20, 0, variant]["accuracy"] for task in tasks for variant in ("default", "bare"))
-        lines.append([f"`{model}`", *(points([share]) for share in cells)])
-    return table(["Accuracy, %", *(name for task in tasks for name in (title(task), "with no prompt"))], lines)
+        ours, bare = ([results[task, 20, 0, variant]["accuracy"] for task in tasks] for variant in ("default", "bare"))
+        lines.append([f"`{model}`", *(points([share]) for share in (*ours, fmean(ours), fmean(bare)))])
+    return table(["Accuracy, %", *map(title, tasks), "Mean", "With no prompt"], lines)
 
 
 def uneven() -> str:

@@ -17,12 +17,11 @@ class Case(NamedTuple):
     off_topic: Sequence[str] = ()
 
 
-def intents(name: str, rows: int | None, data: Path, split: str) -> Case:
-    """With `rows`, a random so many of the training rows."""
+def intents(name: str, data: Path, split: str) -> Case:
     folder, train = data / "intents", read_rows(data / f"intents/{name}/train.jsonl")
     held_out = folder / (f"{name}/test.jsonl" if split == "test" else f"tuning/{name}.jsonl")
     off_topic = folder / (f"off_topic/{name}.jsonl" if split == "test" else f"tuning/{name}_off_topic.jsonl")
-    tables = (train if rows is None else random.Random(0).sample(train, rows)), read_rows(held_out)
+    tables = train, read_rows(held_out)
     lists = ([{k: sorted(v) if k == "labels" else v for k, v in row.items()} for row in table] for table in tables)
     return Case(*map(pa.Table.from_pylist, lists), _texts(off_topic) if off_topic.exists() else ())
 
@@ -55,21 +54,10 @@ def _texts(path: Path) -> list[str]:
 UNLIKE = STREAMS["unlike"][1]
 INTENT_TASKS = ("01_clinc_phone", "02_banking_transfer_delays", "03_hwu_lists", "04_clinc_car_running", "08_hwu_food")
 EMOTION_TASKS = ("07_emotion_happy", "19_emotion_low", "30_emotion_warm")
-SIZES = (
-    (10, 10, 10),
-    (90, 10, 10),
-    (200, 10, 10),
-    (100, 4, 4),
-    (4, 4, 4),
-    (2, 2, 2),
-    (200, 2, 2),
-    (5, 5, 5),
-    (100, 100, 5),
-)
+SIZES = ((4, 4, 4), (100, 4, 4), (8, 8, 8), (200, 8, 8))
 TASKS: dict[str, Callable[[Path, str], Case]] = {
-    **{name: partial(intents, name, None) for name in ("banking77", "clinc150")},
-    "nlupp": partial(intents, "nlupp_banking", None),
-    "nlupp-80": partial(intents, "nlupp_banking", 80),
+    **{name: partial(intents, name) for name in ("banking77", "clinc150")},
+    "nlupp": partial(intents, "nlupp_banking"),
     **{"-".join(map(str, ("news", *sizes))): partial(uneven, sizes) for sizes in SIZES},
     **{name: partial(ordinary, "cl15", name) for name in UNLIKE},
     **{name: partial(ordinary, "lifelong70", name) for name in (*INTENT_TASKS, *EMOTION_TASKS)},

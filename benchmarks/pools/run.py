@@ -141,7 +141,7 @@ class Benchmark:
 
     def several(self) -> None:
         """NLU++ has several labels a row. Its pool is the other training rows and the tuning rows."""
-        case, tuning = (intents("nlupp_banking", None, self.data, split) for split in ("test", "validation"))
+        case, tuning = (intents("nlupp_banking", self.data, split) for split in ("test", "validation"))
         others = [row["text"] for row in read(self.data / "intents/off_topic/clinc150.jsonl")]
 
         def measure(prompt: Callable[[], Prompt], task: Task) -> dict:

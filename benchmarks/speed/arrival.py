@@ -3,7 +3,7 @@
     python -m benchmarks.speed.arrival DATA CHECKOUT [--stream FOLDER]
 
 The other release first learns 13 tasks with no updates, whose test rows fill `evaluation.budget`. Each release then
-learns one more task of 100 rows on a copy, in a process of its own. Imports and loading the model in torch do not
+learns one more task of 100 rows on a copy, in a process of its own. Imports and loading the model do not
 count, since a run of `ingest` pays them once.
 """
 
@@ -18,7 +18,7 @@ from pathlib import Path
 
 from benchmarks.common.tables import RESULTS
 
-EARLIER = 13
+EARLIER, HERE = 13, Path(__file__).parents[2]
 _PROGRAM = """
 import json, sys, time
 from pathlib import Path
@@ -26,7 +26,7 @@ from qtuning import Stream
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.workspace.workspace import Workspace
 
-folder, *tasks = map(Path, sys.argv[1:])
+budget, (folder, *tasks) = int(sys.argv[1]), map(Path, sys.argv[2:])
 filling = not folder.exists()
 stream = Stream.init(folder, settings={"evaluation.budget": 0}) if filling else Stream(folder)
 for task in tasks:
@@ -36,6 +36,9 @@ for task in tasks:
     stream.add(task.name, rows, settings={"train.steps": 0} if filling else {})
 workspace, spent = Workspace.open(folder), {}
 workspace.engine(workspace.head())
+if not filling:
+    stream.config({"evaluation.budget": budget})
+    stream.predict(stream.status().tasks[0], ["This builds the ONNX graph, once for a machine."])
 import dvc.repo
 
 
@@ -52,15 +55,13 @@ def timed(name):
 for name in ("train", "recheck", "evaluate", "drain"):
     timed(name)
 assert all(outcome.kind == "learn" for outcome in Ingestion(workspace).drain())
-if filling:
-    stream.config({"evaluation.budget": 2000})
 print(json.dumps(spent))
 """
 
 
-def learn(checkout: Path, folder: Path, tasks: list[Path]) -> dict[str, float]:
+def learn(checkout: Path, folder: Path, tasks: list[Path], budget: int = 0) -> dict[str, float]:
     environment = os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-P", "-c", _PROGRAM, folder, *tasks]
+    command = [sys.executable, "-P", "-c", _PROGRAM, str(budget), folder, *tasks]
     return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -76,8 +77,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if not (stream := args.stream or Path(scratch) / "stream").exists():
             learn(args.checkout, stream, earlier)
-        for name, checkout in (("other", args.checkout), ("this", Path(__file__).parents[2])):
-            found[name] = learn(checkout, shutil.copytree(stream, Path(scratch) / name), [last])
+        sides = {"other": (args.checkout, 2000), "this": (HERE, 2000), "fewer": (HERE, 500)}
+        for name, (checkout, budget) in sides.items():
+            found[name] = learn(checkout, shutil.copytree(stream, Path(scratch) / name), [last], budget)
     args.results.write_text(json.dumps(found) + "\n")
     print(found)
 

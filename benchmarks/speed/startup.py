@@ -19,8 +19,7 @@ from statistics import median
 
 from benchmarks.common.tables import RESULTS
 
-FIRST_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-"""The first release's default."""
+QUICK_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 HERE = Path(__file__).parents[2]
 
@@ -46,7 +45,7 @@ def main() -> None:
         rows = Path(scratch, "rows.jsonl")
         rows.write_text("".join((HERE / "data/support6/card_issues/train.jsonl").read_text().splitlines(True)[:12]))
         for side, checkout in sides.items():
-            seconds(checkout, "init", Path(scratch, side), "--model", FIRST_MODEL, "--set", "train.steps=0")
+            seconds(checkout, "init", Path(scratch, side), "--model", QUICK_MODEL, "--set", "train.steps=0")
         for turn in range(args.turns + 1):
             for side, checkout in sides.items():
                 within = checkout, "-C", Path(scratch, side)

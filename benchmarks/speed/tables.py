@@ -33,10 +33,10 @@ def many_tasks() -> str:
 
 
 def arrival() -> str:
-    other, this = _read("arrival.json").values()
+    sides = _read("arrival.json").values()
     stages = {"train": "Training", "recheck": "Earlier tasks", "evaluate": "Its own scores", "drain": "**In all**"}
-    lines = [[name, str(other[key]), str(this[key]), f"{this[key] / other[key]:.2f}"] for key, name in stages.items()]
-    return table(["CPU seconds", "Release 835513b", "Today", "Ratio"], lines)
+    lines = [[name, *(str(side[key]) for side in sides)] for key, name in stages.items()]
+    return table(["CPU seconds", "Release 0.1", "This release", "The same with `evaluation.budget=500`"], lines)
 
 
 def engines() -> str:
@@ -60,16 +60,7 @@ def startup() -> str:
         [f"`{work}`", f"{s['other']:.1f}", f"{s['this']:.1f}", f"{s['this'] / s['other']:.2f}"]
         for work, s in found.items()
     ]
-    return table(["CPU seconds", "The first release", "Today", "Ratio"], lines)
-
-
-def starts() -> str:
-    lines = []
-    for result in read_rows(RESULTS / "starts.jsonl"):
-        (alone, early, late), sizes = result["seconds"].values(), result["memory_bytes"]
-        ratios = early / alone, late / early, sizes["70"] / sizes["11"]
-        lines.append([result["model"].rpartition("/")[2], f"{alone:.1f}", *(f"{ratio:.2f}" for ratio in ratios)])
-    return table(["Model", "Alone, s", "Task 11 over alone", "Task 70 over 11", "Its memory over 11"], lines)
+    return table(["CPU seconds", "Release 0.1", "This release", "Ratio"], lines)
 
 
 def int8() -> str:

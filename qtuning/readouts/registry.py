@@ -1,4 +1,4 @@
-"""Finds the learner and the readout for a kind of task on a model. `tasks/kinds.py` names them."""
+"""Finds the learner and the readout for a kind of task on a model. `tasks/kinds/` names them."""
 
 import pkgutil
 from typing import Any

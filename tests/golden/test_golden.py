@@ -17,7 +17,7 @@ HERE = Path(__file__).parent
 FORMATS = ["format1/minilm", "format1/t5", "format1/gpt2"]
 METHODS = [f"recipe{number}/{family}" for number in (1, 2) for family in ("bert", "t5", "gpt2")]
 """Stores of every kind of task, trained by the first two methods."""
-STORES = [*FORMATS, "format2/bert", *METHODS]
+STORES = [*FORMATS, "format2/bert", "format3/bert", *METHODS]
 OBSOLETE = ("recipe", "newest_recipe")
 
 
@@ -59,6 +59,18 @@ def test_format_2_keeps_what_was_retired_and_erased(name, stream):
         stream.rows("private", at=7)
     assert stream.rollback(6, task="old").restored == ["old"]
     assert stream.forget("a").relearned == ["old", "tags", "private"] and stream.verify().ok
+
+
+@pytest.mark.parametrize("name", ["format3/bert"])
+def test_format_3_keeps_its_releases_pools_and_erased_rows(name, stream):
+    assert list(stream.status().releases["production"]) == ["few"] and stream.show(task="few").steps[0].forced
+    assert stream.evaluate().tasks["named"].score is None and stream.show(task="places").steps[0].training.drew_on == (
+        "dates",
+    )
+    assert {row["split"] for row in stream.rows("named")} == {"unlabelled"}
+    again = [{"text": "red zoe@example.org", "label": "colour"}, {"text": "a blue blue thing", "label": "colour"}]
+    assert stream.add("private", again, append=True).erased == 1
+    assert_holds(Export(HERE / name / "export").predict(TEXTS), expected(name)["answers"]["dates at 7"])
 
 
 @pytest.mark.parametrize("name", STORES)
