@@ -1,4 +1,4 @@
-"""Writes the tables of docs/benchmarks.md from the files in benchmarks/results.
+"""Writes the tables and the plot of the pages in docs/ from the files in benchmarks/results.
 
 python -m benchmarks.report
 """
@@ -11,18 +11,26 @@ from benchmarks.accuracy import peer_tables
 from benchmarks.accuracy import tables as accuracy_tables
 from benchmarks.accuracy.tasks import TASKS
 from benchmarks.common.data import read_rows
+from benchmarks.common.results import Results
 from benchmarks.common.tables import RESULTS
+from benchmarks.entities import run as entities
+from benchmarks.pools import run as pools
 from benchmarks.production.curation import summary
 from benchmarks.speed import tables as speed_tables
+from benchmarks.transfer import long_stream
 from benchmarks.transfer.streams import STREAMS
 from benchmarks.transfer.tables import against_full, gains
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+DOCS = Path(__file__).parents[1] / "docs"
 UNEVEN = [task for task in TASKS if task.startswith("news-")]
 
 
 def transfer(*streams: str) -> str:
     return gains(read_rows(RESULTS / "transfer.jsonl"), streams)
+
+
+def results(name: str) -> Results:
+    return Results(RESULTS / f"{name}.jsonl")
 
 
 def blocks() -> dict[str, Callable[[], str]]:
@@ -38,13 +46,15 @@ def blocks() -> dict[str, Callable[[], str]]:
         "arrival": speed_tables.arrival,
         "many": lambda: peer_tables.each_run(["banking77", "clinc150"], peer_tables.ONE_LABEL),
         "rare": lambda: peer_tables.each_run(UNEVEN, {"mean_recall": "Mean recall, %"}),
-        "multilabel": lambda: peer_tables.each_run(["nlupp", "nlupp-80"], peer_tables.SEVERAL_LABELS),
+        "multilabel": lambda: peer_tables.each_run(["nlupp"], peer_tables.SEVERAL_LABELS),
         "curation": lambda: summary(read_rows(RESULTS / "curation.jsonl")),
-        "transfer": lambda: transfer("slots7", "lifelong20", "emotion-2", "emotion-5", "sentiment-2", "sentiment-5"),
+        "transfer": lambda: transfer("slots7", "lifelong20", "emotion-2", "emotion-5"),
         "unrelated": lambda: transfer("cl15-5"),
         "disturbed": lambda: transfer(*(name for name, stream in STREAMS.items() if stream.base)),
         "paper": lambda: against_full(read_rows(RESULTS / "transfer.jsonl"), "lifelong10-paper"),
-        "starts": speed_tables.starts,
+        "long-stream": lambda: long_stream.tables(results("long_stream")),
+        "entities": lambda: entities.tables(results("entities")),
+        "pools": lambda: pools.tables(results("pools")),
         "labels": speed_tables.labels,
         "engines": speed_tables.engines,
         "int8": speed_tables.int8,
@@ -58,7 +68,9 @@ def blocks() -> dict[str, Callable[[], str]]:
 def main() -> None:
     makers = blocks()
     marked = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    PAGE.write_text(marked.sub(lambda found: f"{found[1]}{makers[found[2]]()}\n{found[3]}", PAGE.read_text()))
+    for page in DOCS.glob("*.md"):
+        page.write_text(marked.sub(lambda found: f"{found[1]}{makers[found[2]]()}\n{found[3]}", page.read_text()))
+    long_stream.plot(results("long_stream"), DOCS / "images/long-stream.png")
 
 
 if __name__ == "__main__":

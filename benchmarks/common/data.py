@@ -11,14 +11,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-SENTIMENT = ("yelp", "amazon", "imdb", "sst2")
 STREAMS: dict[str, tuple[str, tuple[str, ...]]] = {
     "lifelong70": ("lifelong70", ("",)),
-    "banking": ("lifelong70", ("banking",)),
     "emotion": ("lifelong70", ("emotion",)),
     "cl15": ("cl15", ("",)),
-    "unlike": ("cl15", (*SENTIMENT, "dbpedia", "ag_news", "yahoo")),
-    "sentiment": ("cl15", SENTIMENT),
+    "unlike": ("cl15", ("yelp", "amazon", "imdb", "sst2", "dbpedia", "ag_news", "yahoo")),
 }
 """For each stream, its folder and the parts of names that select its tasks."""
 

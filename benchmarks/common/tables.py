@@ -5,7 +5,6 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 RESULTS = Path(__file__).parents[1] / "results"
-NOT_RUN = "not run"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -14,7 +13,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def points(shares: Sequence[float], sign: str = "") -> str:
-    """The mean in percentage points, with the standard deviation over orders if there are several."""
+    """The mean in percentage points, with the standard deviation if there are several. With none it is empty."""
     if not shares:
-        return NOT_RUN
+        return ""
     return f"{100 * fmean(shares):{sign}z.1f}" + (f" ± {100 * stdev(shares):.1f}" if len(shares) > 1 else "")

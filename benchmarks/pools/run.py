@@ -202,6 +202,16 @@ def tables(results: Results) -> str:
         cells = (points([row["micro_f1"] for row in results.where(several=size, pool=how)]) for how in POOLS)
         lines.append([f"NLU++, {size} rows in all", *cells])
     pools = table(header, lines)
+    cases = list(product((0, 2), POOLS[1:]))
+    names = {"plain": "", "skewed": ", skewed", "off_topic": ", off topic"}
+
+    def gain(task: str, rows: int, how: str) -> str:
+        return points([once(task=task, rows=rows, pool=how) - once(task=task, rows=rows, pool="none")], "+")
+
+    by_task = table(
+        ["Gain over no pool, points", *(f"{rows} rows{names[how]}" for rows, how in cases)],
+        ([task, *(gain(task, *case) for case in cases)] for task in TASKS),
+    )
     others = [
         ["The nearest name, centred on the pool", cell(rows=0, pool="centred")],
         ["SetFit on templates of the names", points([once(peer="setfit")])],
@@ -219,7 +229,7 @@ def tables(results: Results) -> str:
             for n, peer in (("qtuning", "ours"), (peers.NLI_MODEL, "nli"))
         ),
     ]
-    return f"{pools}\n\n{table(['', 'Accuracy, %'], others)}"
+    return f"{pools}\n\n{by_task}\n\n{table(['', 'Accuracy, %'], others)}"
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from qtuning.inference.answerer import Answerer
 from qtuning.models.loader import load_backbone
 from qtuning.models.pins import DEFAULT_MODEL, pin_model
 from qtuning.models.presets import new_settings
+from qtuning.prompts.snapshot import Snapshot
 from qtuning.settings import Machine
 from qtuning.training.queue_use import make_room
 from qtuning.training.task import Task
@@ -74,9 +75,9 @@ class Benchmark:
             seconds = time.process_time() - started
             (self.memories / f"{variant}-{place}").write_bytes(trained.memory)
             (self.memories / f"{variant}-{place - 2}").unlink(missing_ok=True)
-            answerer = Answerer(backbone, trained.snapshot)
-            accuracy = round(answerer.score(task.held_out[:TEST_ROWS]).measured, 4)
-            return {"accuracy": accuracy, "seconds": round(seconds, 2), "prompt_tokens": len(answerer.prepared)}
+            accuracy = Answerer(backbone, trained.snapshot).score(task.held_out[:TEST_ROWS]).measured
+            tokens = len(Snapshot.from_bytes(trained.snapshot).prompt)
+            return {"accuracy": round(accuracy, 4), "seconds": round(seconds, 2), "prompt_tokens": tokens}
 
         for place, task in enumerate(self.tasks[:count], 1):
             self.results.run(partial(learn, place, task), variant=variant, place=place)

@@ -93,7 +93,6 @@ STREAMS = {
     "lifelong20-shuffled": Stream(with_noise(lifelong(20), 4, 4), "lifelong20"),
     "lifelong10-paper": Stream(lifelong(10), settings=_PAPER, halved=True),
     **{f"emotion-{rows}": Stream(drawn("emotion", rows)) for rows in (2, 5)},
-    **{f"sentiment-{rows}": Stream(drawn("sentiment", rows), settings=_SHORT) for rows in (2, 5)},
     "emotion-5-shuffled": Stream(with_noise(drawn("emotion", 5), 3, 3), "emotion-5"),
     "cl15-5": Stream(drawn("cl15", 5, 100), settings=_SHORT, halved=True),
 }
