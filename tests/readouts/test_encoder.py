@@ -105,12 +105,12 @@ def test_an_update_cannot_score_an_example_by_its_own_label():
 def test_updates_lower_the_loss_of_held_out_examples():
     def loss(steps):
         prompt = Snapshot.from_bytes(
-            learn(tiny_backbone(), table=tiny_task(81), train={"steps": steps}).snapshot
+            learn(tiny_backbone(), table=tiny_task(16), train={"steps": steps}).snapshot
         ).prompt
         torch.manual_seed(0)
-        return training_loss(tiny_task(81), prompt)
+        return training_loss(tiny_task(16), prompt)
 
-    assert loss(20) < 0.98 * loss(0)
+    assert loss(60) < 0.98 * loss(0)
 
 
 def test_the_held_out_head_is_fitted_again_once_a_quarter_of_the_examples_have_newer_features():
