@@ -227,3 +227,30 @@ def test_the_estimate_from_two_rows_a_label_is_near_the_score_on_fresh_rows(stre
     (outcome,) = drain(stream)
     estimate = outcome.scores["few"]
     assert estimate.estimated and estimate.score == pytest.approx(stream.evaluate("few", FRESH).average, abs=0.35)
+
+
+@pytest.mark.parametrize("pool", [None, POOL], ids=["names alone", "with a pool"])
+@pytest.mark.parametrize("labelled", [[], [0], [0, 3], [0, 1, 3, 4]], ids=str)
+def test_every_command_works_while_some_labels_have_no_row(stream, tmp_path, pool, labelled):
+    stream.add("t", labels=NAMES, unlabelled=pool)
+    if labelled:
+        stream.add("t", FRESH.take(labelled), append=True)
+    assert {outcome.kind for outcome in drain(stream)} == {"learn"}
+    (texts := tmp_path / "texts.csv").write_text("text\n" + "\n".join(POOL))
+    for arguments in (
+        ["review", "t", "--output", tmp_path / "first.xlsx"],
+        ["review", "t", "--input", texts],
+        ["rows", "t", "--output", tmp_path / "rows.csv"],
+        ["evaluate", "t", *(["--input", texts] if pool else [])],
+        ["evaluate", "--transfer"],
+        ["diff", 1, "--input", texts],
+        ["route", POOL[0]],
+        ["export", "t", tmp_path / "export", "--format", "onnx"],
+        ["report", "-o", tmp_path / "report.html"],
+        ["show", "--task", "t"],
+    ):
+        assert "None" not in run(stream, *arguments).out
+    assert sum(row.why == "next" for row in stream.review("t")) == (20 if pool else 0)
+    stream.relabel("t", "animal", "pet")
+    assert drain(stream)[0].kind == "learn" and "pet" in stream.predict("t", POOL[:1])[0]["probabilities"]
+    assert stream.forget("t").removed == ["t"] and stream.verify().ok

@@ -74,7 +74,7 @@ def drift_of(responder: Responder, embed: Embedder, own: TaskData, batches: Iter
     columns = [column for column in INPUTS if column in own.train.column_names]
     known = pa.concat_tables(table.select(columns) for name, table in own.tables.items() if name != "names")
     if len(known) < 2:
-        raise DataError("The task was learned from its labels' names alone, so it has no texts to compare these with.")
+        raise DataError("The task has too few texts to compare these with. Give it more rows, or unlabelled texts.")
     seen = set(twin_keys(known).tolist())
     if new := [text for key, (text, _) in fresh.sample.items() if key not in seen]:
         p_values["texts"] = p_of_novel_texts(embed(_joined(_distinct(known))), embed(new))

@@ -74,6 +74,8 @@ class Review:
 
     def suspects(self) -> Ranked:
         """Training rows to which a head that has not seen them gives another label."""
+        if not len(self.rows.train):
+            return []
         if not self.kind.has_labels or self.answerer.embed(self.rows.train.slice(0, 1)) is None:
             if not self.kind.is_plain:
                 self.warn("A generative model has no head to judge training rows by, so none is listed as suspect.")
