@@ -103,5 +103,5 @@ def test_a_task_with_no_labelled_row_is_found_and_tested_for_drift_by_its_pool(s
     usual, new = ([{"text": text} for text in topic_texts(topic, 40, seed=4)] for topic in ("colour", "animal"))
     found = [stream.evaluate("colour", rows).tasks["colour"].drift for rows in (usual, usual + new[:10])]
     assert [(drift.drifted, drift.expected) for drift in found] == [(False, None), (True, None)]
-    with pytest.raises(InputError, match="names alone"):
+    with pytest.raises(InputError, match="too few texts"):
         stream.evaluate("number", usual)
