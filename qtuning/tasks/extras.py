@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from qtuning.errors import DataError
 from qtuning.tasks import limits
-from qtuning.tasks.columns import LABELS, ROW_IDS, choose_inputs, fold, options_for
+from qtuning.tasks.columns import LABELS, ROW_IDS, TEXTS, choose_inputs, fold, options_for
 from qtuning.tasks.doubts import refusing_spills
 from qtuning.tasks.examples import plain_label, require_columns, without_empty_pair
 from qtuning.tasks.fields import field_text
@@ -18,7 +18,7 @@ from qtuning.tasks.options import INPUTS, ReadOptions
 from qtuning.tasks.sheet import Fault, Sheet, is_blank
 from qtuning.tasks.sources.locations import open_source
 
-_NAMES = LABELS | {"name", "names", "queue"}
+_NAMES = LABELS | {"name", "names", "queue", "queues", "team", "teams", "department", "departments"}
 _DESCRIPTIONS = {"description", "descriptions", "desc", "definition", "meaning"}
 
 
@@ -47,7 +47,7 @@ def names_in(sheet: Sheet) -> pa.Table | None:
     if len(named) != 1:
         return None
     # A list of names with no header has its first name where the header would be.
-    has_header = described or sheet.unit != "line" or fold(named[0]) in _NAMES | {"text"}
+    has_header = described or not sheet.from_cells or fold(named[0]) in _NAMES | {"text"}
     found: dict[str, str] = {} if has_header else {plain_label(named[0]): ""}
     for number, row in islice(sheet.rows(), 2 * limits.LABELS):
         if isinstance(row, Fault):
@@ -97,6 +97,8 @@ def _input_columns(sheet: Sheet, options: ReadOptions) -> dict[str, str]:
 
 
 def _texts(sheet: Sheet, roles: Mapping[str, str], options: ReadOptions) -> Iterator[dict[str, Any]]:
+    if sheet.from_cells and len(sheet.columns) == 1 and not _is_column_name(sheet.columns[0], options):
+        yield {"text": sheet.columns[0]}  # A list with no header has its first text there.
     for number, row in refusing_spills(sheet, dict(roles)).rows():
         found = (
             {"": row} if isinstance(row, Fault) else {role: field_text(row.get(roles[role]), role) for role in roles}
@@ -106,6 +108,13 @@ def _texts(sheet: Sheet, roles: Mapping[str, str], options: ReadOptions) -> Iter
             raise DataError(sheet.explain(number, fault))
         if not fault and not is_blank(found["text"]):
             yield found
+
+
+def _is_column_name(cell: str, options: ReadOptions) -> bool:
+    """Whether it is the name that was given, one plain word, or a name such as `Ticket body`."""
+    words = cell.split()
+    is_plain = cell.isascii() and len(words) <= 3 and all(word.isidentifier() for word in words)
+    return fold(cell) == fold(options.text or "") or (is_plain and (len(words) == 1 or fold(words[-1]) in TEXTS))
 
 
 def _are_strings(source: Any) -> bool:

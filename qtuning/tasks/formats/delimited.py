@@ -37,11 +37,11 @@ def read_delimited(file: TextFile, options: ReadOptions) -> Sheet:
     if options.no_header:
         return _without_header(file, options)
     head = [_rough_cells(line, _SEPARATORS) for line in lines]
-    start = find_header(head, options)
-    if start is None:
+    start, unquoted = find_header(head, options), _cells_outside_quotes(lines)
+    if start is None or len(unquoted[start]) == 1 < len(head[start]):
         if _is_list_of_texts(file.name, lines, options):
             return grid_sheet(file.name, ["text"], lambda: _whole_lines(file), "line", file.notes)
-        start = likely_header(head)
+        start = likely_header(unquoted)
 
     dialect = _with_quoting(file, start, _dialect(lines[start], options))
     _, header = next(_records(file, start, dialect))
@@ -92,6 +92,12 @@ def _with_quoting(file: TextFile, start: int, dialect: dict[str, Any]) -> dict[s
 
 def _rough_cells(line: str, marks: str) -> list[str]:
     return [cell.strip().strip('"') for cell in re.split(f"[{marks}]", line, maxsplit=5000)]
+
+
+def _cells_outside_quotes(lines: Sequence[str]) -> list[list[str]]:
+    """Each line's rough cells, with all that stands in quotes replaced by one letter, even where it spans lines."""
+    masked = _QUOTED.sub(lambda found: "x" + _ITS_STAND_IN * found[0].count(_ITS_STAND_IN), _ITS_STAND_IN.join(lines))
+    return [_rough_cells(line, _SEPARATORS) for line in masked.split(_ITS_STAND_IN)]
 
 
 def _dialect(header: str, options: ReadOptions) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from qtuning.tasks.sheet import Fault, Row, Sheet
 
 TITLE_ROWS = 50
 """The header is looked for in this many rows."""
+MAX_NARROW_TITLE = 2
+"""Over a table of one column, more rows than this are taken for texts and not for a title."""
 
 Cells = tuple[int, list[str] | Fault]
 
@@ -40,9 +42,15 @@ def find_header(head: Sequence[Sequence[str]], options: ReadOptions) -> int | No
 
 
 def likely_header(head: Sequence[Sequence[str]]) -> int:
-    """Guesses the header of a table with no known column name: the first row of several cells, or else of one."""
+    """Guesses the header of a table with no known column name.
+
+    It is the first row of several cells, if most rows under it have several too.
+    Otherwise the table has one column, and no title.
+    """
     widths = [min(_filled(row), 2) for row in head]
-    return widths.index(max(widths))
+    wide = widths.index(max(widths))
+    is_table = 2 in widths and widths[wide + 1 :].count(2) >= max(1, widths[wide + 1 :].count(1))
+    return wide if is_table else next((index for index, width in enumerate(widths) if width), 0)
 
 
 def grid_sheet(
@@ -81,7 +89,8 @@ def title_note(name: str, head: Sequence[Sequence[str]], header: int, unit: str)
     """A note on the lines above the header. It refuses the file if they look like rows of the table."""
     if not any(map(_filled, head[:header])):
         return ()
-    if continues(head[:header], head[header + 1 :]):
+    in_one_column = _filled(head[header]) == 1 and sum(_filled(row) > 0 for row in head[:header]) > MAX_NARROW_TITLE
+    if in_one_column or continues(head[:header], head[header + 1 :]):
         raise DataError(
             f"{name}: {unit} {header + 1} looks like the header, but rows of the table stand above it. "
             "Move the header to the top, or pass --no-header if there is none."
