@@ -176,4 +176,5 @@ def _describe(change: Change, heading: str, write: Callable[[str], None]) -> Non
         if names:
             write(f"  {effect}: {', '.join(names)}")
     for name, (before, after) in change.scores.items():
-        write(f"  learned again: {name}, from {figure(before)} to {figure(after)}")
+        scores = "with no score" if before is None and after is None else f"from {figure(before)} to {figure(after)}"
+        write(f"  learned again: {name}, {scores}")

@@ -73,13 +73,14 @@ def train(
         stored, drew_on = pass_on(memory, after.stored, task.name, run.learner.lesson(prompt, run.sampler.sample))
         trained = [tensors[name] for name in ("weight", "bias") if name in tensors]
         trained += [] if updates is None else queue.composer.parameters()
+        lineage = () if updates is None else queue.lineage
         report = TrainingReport(
             steps=updates or 0,
             loss=loss,
             trained_parameters=sum(tensor.numel() for tensor in trained),
             influences=after.influences,
-            started_from=next(iter(queue.lineage), None),
-            lineage=queue.lineage,
+            started_from=next(iter(lineage), None),
+            lineage=lineage,
             tried=queue.tried,
             drew_on=drew_on,
             collapsed=collapsed,
