@@ -26,6 +26,12 @@ def test_pieces_are_whole_sentences_and_lose_no_character():
     assert split_text(text, len(text), 12) == [text]
 
 
+def test_a_line_of_ordinary_length_stays_whole():
+    line = "My card came. It is broken. What now?"
+    assert split_text(line + "\n", 12, 12) == [line + "\n"]
+    assert len(split_text(f"Hi,\n{line}", 12, 12)) == 4 and len(split_text(f"{line} {line}", 12, 12)) == 6
+
+
 def test_a_question_behind_a_long_notice_decides(snapshot):
     questions = {"animal": "my cat and the dog horse", "colour": "red and blue is the green black"}
     answers = Answerer(tiny_backbone(), snapshot).answer([NOTICE + text for text in questions.values()])

@@ -24,8 +24,11 @@ def piece_sizes(lengths: Sequence[int]) -> tuple[int, int]:
 
 
 def split_text(text: str, longest: int, size: int) -> list[str]:
-    """Runs of whole sentences or lines. Each has at most `size` characters, unless it is a single one."""
-    if len(text) <= longest:
+    """Runs of whole sentences or lines. Each has at most `size` characters, unless it is a single one.
+
+    A single line of ordinary length stays whole, since its sentences belong together.
+    """
+    if len(text) <= longest or (len(text) <= min(4 * size, 400) and "\n" not in text.strip()):
         return [text]
     pieces = [""]
     for sentence in re.split(r"(?<=[.!?]\s)|(?<=[\n\u3002\uff01\uff1f])", text):
