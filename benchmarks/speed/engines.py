@@ -100,7 +100,7 @@ def speed(data: Path, bench: Bench, turns: int) -> dict[str, Any]:
     tasks, contenders = read_stream(data, "lifelong70", 2, 0), bare(bench)
     for use in ("start", "attend"):
         ready = bench.learn(tasks[MEASURED_TASK], tasks[:10], {"queue.use": use, "train.steps": 1})
-        contenders |= {f"{name}, {len(one.prepared)} prompt rows": one.answer for name, one in ready.items()}
+        contenders |= {f"{name}, {len(one.prepared)} prompt tokens": one.answer for name, one in ready.items()}
     texts, draw = [text for task in tasks for text in task.held_out["text"].to_pylist()], random.Random(0)
     rates: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for batch in [*ROWS] * (turns + 1):

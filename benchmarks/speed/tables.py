@@ -4,7 +4,6 @@ import json
 from statistics import fmean, median
 from typing import Any
 
-from benchmarks.common.data import read_rows
 from benchmarks.common.tables import RESULTS, points, table
 
 TITLES = {
@@ -81,12 +80,3 @@ def latency() -> str:
     lines = [[name, f"{one['p50_ms']:.0f}", f"{one['p99_ms']:.0f}"] for name, one in loads.items()]
     lines.append(["One of those long texts alone", f"{found['fairness']['longest_text_ms']:.0f}", ""])
     return table(["Milliseconds for a request", "p50", "p99"], lines)
-
-
-def labels() -> str:
-    sizes = {"added_mib": 1, "snapshot_bytes": 1000, "scores_bytes": 1000}
-    lines = [
-        [f"{one['labels']:,}", f"{one['seconds']:.1f}", *(f"{one[key] / unit:,.0f}" for key, unit in sizes.items())]
-        for one in read_rows(RESULTS / "labels.jsonl")
-    ]
-    return table(["Labels", "CPU seconds", "Added memory, MiB", "Snapshot, kB", "Stored scores, kB"], lines)
