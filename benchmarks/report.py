@@ -15,7 +15,7 @@ from benchmarks.common.results import Results
 from benchmarks.common.tables import RESULTS
 from benchmarks.entities import run as entities
 from benchmarks.pools import run as pools
-from benchmarks.production.curation import summary
+from benchmarks.production import review
 from benchmarks.speed import tables as speed_tables
 from benchmarks.transfer import long_stream
 from benchmarks.transfer.streams import STREAMS
@@ -47,7 +47,7 @@ def blocks() -> dict[str, Callable[[], str]]:
         "many": lambda: peer_tables.each_run(["banking77", "clinc150"], peer_tables.ONE_LABEL),
         "rare": lambda: peer_tables.each_run(UNEVEN, {"mean_recall": "Mean recall, %"}),
         "multilabel": lambda: peer_tables.each_run(["nlupp"], peer_tables.SEVERAL_LABELS),
-        "curation": lambda: summary(read_rows(RESULTS / "curation.jsonl")),
+        "review": lambda: review.tables(results("review")),
         "transfer": lambda: transfer("slots7", "lifelong20", "emotion-2", "emotion-5", "cl15-5"),
         "disturbed": lambda: transfer(*(name for name, stream in STREAMS.items() if stream.base)),
         "paper": lambda: against_full(read_rows(RESULTS / "transfer.jsonl"), "lifelong10-paper"),

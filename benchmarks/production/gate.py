@@ -16,7 +16,7 @@ from statistics import fmean
 
 from benchmarks.common.results import Results
 from benchmarks.common.tables import RESULTS, table
-from benchmarks.production.curation import Rows, Task, learn
+from benchmarks.production.tasks import Rows, Task, learn
 from qtuning.operations.ingest.ingestion import Ingestion
 
 TASKS = ("ag_news", "sst2", "emotion_warm", "banking_transfer_delays", "banking_top_up_problems")

@@ -24,7 +24,7 @@ from qtuning.training.queue_use import make_room
 from qtuning.training.task import Task
 from qtuning.training.train import train
 
-T5, TASKS, TEST_ROWS, PROGRESSIVE_TASKS = "google-t5/t5-small", 70, 60, 30
+T5, TASKS, TEST_ROWS, PROGRESSIVE_TASKS = "google-t5/t5-small", 70, 60, 25
 TITLES = {
     "per_task": "A prompt per task",
     "progressive": "Progressive Prompts",

@@ -2,7 +2,6 @@ import json
 
 from benchmarks.accuracy import peer_tables
 from benchmarks.accuracy import tables as accuracy_tables
-from benchmarks.production.curation import summary
 from qtuning.models.pins import DEFAULT_MODEL
 
 SCORES = {
@@ -25,8 +24,3 @@ def test_a_peer_has_its_best_test_score_and_a_mean_needs_every_task(tmp_path, mo
         monkeypatch.setattr(module, "RESULTS", tmp_path)
     lines = peer_tables.against_peers().splitlines()
     assert "| sst2 | 70.0 |  | 80.0 |  |  |" in lines and "| **Mean of all** |  |  |  |  |  |" in lines
-
-
-def test_a_task_with_more_seeds_weighs_no_more_in_the_mean():
-    found = [("sst2", 0.2), ("sst2", 0.4), ("ag_news", 0.9)]
-    assert "| **Mean** | 60.0 |" in summary([{"task": task, "figures": {"found": share}} for task, share in found])
