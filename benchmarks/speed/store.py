@@ -46,7 +46,7 @@ def history(folder: Path, sizes: list[int]) -> None:
                 store.inbox.append(Arrival(**dict(first) | place | signature()))
                 (item,) = pending(store, head)
                 assert item.arrival
-                job, last = Job.on(head, item.arrival), item.arrival
+                job, last = Job.on(head, item.arrival, (step.data, None)), item.arrival
                 own = {"task": job.task, "arrival": last.number, "arrival_hash": last.hash, "parent": job.parent}
                 outcomes_module.publish(workspace, job, step.model_copy(update={**own, "position": job.position}))
                 head = workspace.head()
