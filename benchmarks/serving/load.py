@@ -147,7 +147,7 @@ def throughput(server: Server, rounded: Server, folder: Path, rounds: list[Batch
 
 def fairness(server: Server, requests: Batch) -> dict[str, Any]:
     """Short requests beside one of many long texts, and the rows that are run after such a one's client has left."""
-    task, long = requests[0][0], " ".join(text for _, text in requests)[:4000]
+    task, long = requests[0][0], " ".join(text for _, text in requests)[:1000]
     body = {"items": [{"task": task, "text": long}] * LONG_TEXTS}
     longest = median(reply.seconds for reply in server.load([(task, long)] * 9, 1))
     with ThreadPoolExecutor(1) as pool:

@@ -190,19 +190,21 @@ def _similarity(graph: Graph, off_topic: OffTopic, features: Value) -> Value:
 def _merged(graph: Graph, readout: EncoderReadout, pieces: _Pooled, marks: Value) -> _Pooled:
     """Each text's weighted mean of its pieces, as in `EncoderReadout.judge`."""
     op, off_topic = graph.op, readout.off_topic
-    assert off_topic
     starts = op("Not", op("Equal", marks, CONTINUES))
     owners = op("CumSum", op("Cast", starts, to=INT), 0)
     own = op("Equal", owners, op("Unsqueeze", op("Compress", owners, starts), [1]))
     by_topic = op("Equal", op("Compress", marks, starts), BY_TOPIC)
-    relevance = op("Div", op("Min", pieces.similarity, off_topic.typical), off_topic.temperature)
-    relevance = op("Where", op("Unsqueeze", by_topic, [1]), relevance, 0.0)
-    scores = op("Add", relevance, op("Log", op("Max", pieces.tokens, 1.0)))
+    scores = op("Log", op("Max", pieces.tokens, 1.0))
+    if off_topic:  # A task that has only its labels' names knows no topic.
+        relevance = op("Div", op("Min", pieces.similarity, off_topic.typical), off_topic.temperature)
+        scores = op("Add", op("Where", op("Unsqueeze", by_topic, [1]), relevance, 0.0), scores)
     weights = op("Softmax", op("Where", own, scores, SHUT), axis=1)
     total = op("Reshape", op("MatMul", weights, op("Flatten", pieces.states)), [0, -1, readout.encoder.width])
     states = op("LpNormalization", total, axis=2)
-    as_whole = _similarity(graph, off_topic, _features(graph, readout, states))
-    similarity = op("Where", by_topic, op("MatMul", weights, pieces.similarity), as_whole)
+    similarity = None
+    if off_topic:
+        as_whole = _similarity(graph, off_topic, _features(graph, readout, states))
+        similarity = op("Where", by_topic, op("MatMul", weights, pieces.similarity), as_whole)
     return _Pooled(states, op("ReduceSum", op("Where", own, pieces.tokens, 0.0), [1], keepdims=0), similarity)
 
 

@@ -254,3 +254,15 @@ def test_every_command_works_while_some_labels_have_no_row(stream, tmp_path, poo
     stream.relabel("t", "animal", "pet")
     assert drain(stream)[0].kind == "learn" and "pet" in stream.predict("t", POOL[:1])[0]["probabilities"]
     assert stream.forget("t").removed == ["t"] and stream.verify().ok
+
+
+def test_the_onnx_export_of_names_alone_answers_as_the_stream_does(stream, tmp_path, monkeypatch):
+    stream.add("t", labels=NAMES)
+    drain(stream)
+    stream.export("t", tmp_path / "export", format="onnx")
+    texts, names = [POOL[0], "\n".join(POOL)], {}
+    code = (tmp_path / "export/README.md").read_text().split("```python")[1].split("```")[0]
+    monkeypatch.chdir(tmp_path / "export")
+    exec(code.replace('["a text", "another text"]', repr(texts)), names)
+    for row, answer in zip(names["found"]["probabilities"], stream.predict("t", texts), strict=True):
+        assert row.tolist() == pytest.approx([*answer["probabilities"].values()], abs=1e-4)
