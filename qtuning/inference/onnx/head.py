@@ -74,10 +74,11 @@ class OnnxHead:
 
     def _weighted_mean(self, text: Text, states: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
         own, stacked = self.tensors, np.stack(states)
-        similarity = self._similarity(self._features(stacked))
-        relevance = similarity.clip(max=own["topic_typical"]) / own["topic_temperature"]
+        knows_topic = "topic_floor" in own
+        similarity = self._similarity(self._features(stacked)) if knows_topic else np.zeros(len(stacked))
         weights = np.array([piece.own_tokens for piece in text.pieces], np.float64)
-        if text.by_topic:
+        if knows_topic and text.by_topic:
+            relevance = similarity.clip(max=own["topic_typical"]) / own["topic_temperature"]
             weights *= np.exp(relevance - relevance.max())
         total = np.einsum("p,plw->lw", weights.astype(np.float32), stacked)
         return total / np.linalg.norm(total, axis=1, keepdims=True), float(np.average(similarity, weights=weights))
