@@ -28,6 +28,7 @@ def arguments(description: str, results: str) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--split", choices=["test", "validation"], default="test", help="validation reads no test row")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--bfloat16", action="store_true", help=round_to_bfloat16.__doc__)
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no run after this time")
     parser.add_argument("--results", type=Path, default=RESULTS / results)
@@ -49,7 +50,7 @@ def resume(args: argparse.Namespace, runs: Iterable[Sequence[Any]], measure: Cal
 
 def load_encoder(args: argparse.Namespace) -> Any:
     pin = pin_model(args.model)
-    encoder: Any = load_backbone(pin, new_settings(pin, {}), Machine(device="cpu", threads=1))
+    encoder: Any = load_backbone(pin, new_settings(pin, {}), Machine(device=args.device, threads=1))
     remember_bare_states(encoder)
     if args.bfloat16:
         round_to_bfloat16(encoder.model)

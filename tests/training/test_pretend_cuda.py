@@ -1,5 +1,6 @@
-"""Every kind of task on the pretend CUDA device. These tests find misplaced tensors, and are no result on a GPU."""
+"""Every kind of task on the pretend CUDA device, which finds misplaced tensors, and on a real one if there is one."""
 
+from contextlib import nullcontext
 from itertools import product
 
 import numpy as np
@@ -32,6 +33,10 @@ ROWS = {
 }
 
 
+REAL = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")]
+on_both = pytest.mark.parametrize("cuda", [pretend_cuda, pytest.param(nullcontext, marks=REAL, id="real")])
+
+
 def cases():
     """Each kind on each model that can learn it. The quick ones cover every kind on one model of each family."""
     for architecture, attention in MODELS:
@@ -47,29 +52,31 @@ def on_gpu(architecture, attention="isolated"):
     return loader.load_backbone(tiny_pin(architecture), Settings(attention=attention), Machine())
 
 
+@on_both
 @pytest.mark.parametrize(("architecture", "attention", "kind", "use"), list(cases()))
-def test_a_stream_trains_and_answers_as_on_the_cpu(architecture, attention, kind, use):
+def test_a_stream_trains_and_answers_as_on_the_cpu(cuda, architecture, attention, kind, use):
     """The third task meets a full queue, so De-Q runs, and then the choice of a start or memory retention."""
     cpu, table = tiny_backbone(architecture, attention), ROWS[kind](8)
     changes = {"queue": {"use": use, "size": 2}, "train": {"steps": 1}}
     memory = None
     for name in "ab":
         memory = learn(cpu, memory, table, name=name, kind=kind, **changes).memory
-    with pretend_cuda():
+    with cuda():
         gpu = on_gpu(architecture, attention)
         trained = learn(gpu, memory, table, kind=kind, validation=table, **changes)
         answerer = Answerer(gpu, trained.snapshot)
         answers, scores = answerer.answer(table["text"]), answerer.score(table)
         assert (features := answerer.embed(table)) is None or not features.is_cuda
         untuned_score(gpu, kind, table, table, tiny_settings(gpu, **changes))
-    assert (gpu.device.type, trained.report.device) == ("cuda", "pretend")
+        assert (gpu.device.type, trained.report.device) == ("cuda", torch.cuda.get_device_name())
     answerer = Answerer(cpu, trained.snapshot)
     expected = tree_leaves([answerer.answer(table["text"]), dict(answerer.score(table))])
     assert tree_leaves([answers, dict(scores)]) == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_first_task_of_a_stream_learns_pairs_in_bf16():
-    with pretend_cuda():
+@on_both
+def test_the_first_task_of_a_stream_learns_pairs_in_bf16(cuda):
+    with cuda():
         gpu, table = on_gpu("bert"), tiny_task(24, pairs=True)
         assert Answerer(gpu, learn(gpu, table=table).snapshot).score(table).score > 0.8
 
