@@ -7,6 +7,7 @@ from prefect import State, flow
 from prefect.runtime import flow_run
 from prefect.states import Failed
 
+from qtuning.errors import QTuningError
 from qtuning.flows.recheck import cluster_runner, recheck
 from qtuning.flows.redaction import safe_message
 from qtuning.flows.reporter import HELD, Reporter, final_state
@@ -83,6 +84,6 @@ def run_ingest(
     state = ingest(workspace.store.url, return_state=True)
     if errors:
         raise errors[0]
-    if state.name != HELD:
-        state.result()
+    if state.name != HELD and not state.is_completed():
+        raise QTuningError(f"Prefect ended the flow run as {state.name}. {state.message or ''}".strip())
     return outcomes

@@ -1,12 +1,23 @@
 """Fits what turns a head's scores on held-out examples into calibrated probabilities and decisions."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
 
 DEFAULT_SCALE = 3.5
+PRIOR_WEIGHTS = tuple(tenths / 10 for tenths in range(11))
+LIKELIHOOD_INTERVAL = 1.92
+"""The values whose log-likelihood is within this of the highest make up a parameter's 95% confidence interval."""
+
+
+class Calibration(NamedTuple):
+    """Logits are `scale` times a discriminant's scores, plus `prior_weight` times the log of each label's share."""
+
+    scale: float
+    prior_weight: float = 1.0
 
 
 def default_logit_scale(labels: int) -> float:
@@ -17,17 +28,44 @@ def default_logit_scale(labels: int) -> float:
 def fit_logit_scale(scores: Tensor, targets: Tensor) -> float:
     """Temperature scaling: the factor on `scores` [examples, labels] with the lowest cross-entropy.
 
-    The scores assume equal priors, so these examples' own label frequencies are added to the logits. The targets are
-    smoothed as in Platt scaling, so that a few right answers do not make the head certain.
+    The scores assume equal priors, so these examples' own label frequencies are added to the logits.
+    """
+    log_prior = targets.bincount(minlength=scores.shape[1]).clamp(min=0.5).log()
+    return _best_scale(scores, targets, log_prior, torch.ones(len(targets)))[0]
+
+
+def fit_tempered_prior(scores: Tensor, targets: Tensor, label_rows: Tensor) -> Calibration:
+    """For uneven labels: the lowest weight on the log prior that fits these examples about as well as any other.
+
+    Bayes' rule gives it a weight of 1. But the discriminant knows a rare label from few rows and scores its texts too
+    low, so that the whole prior can make it vanish. A lower weight must be as accurate here as 1 is, and more
+    accurate than always naming the commonest label. The examples are weighted to the frequencies of `label_rows`.
+    """
+    weights = (label_rows / targets.bincount(minlength=len(label_rows)))[targets]
+    weights, fits = weights / weights.mean(), []
+    for prior_weight in PRIOR_WEIGHTS:
+        scale, loss = _best_scale(scores, targets, log_prior := prior_weight * label_rows.log(), weights)
+        right = weights[(scale * scores + log_prior).argmax(dim=1) == targets].sum()
+        fits.append((Calibration(scale, prior_weight), loss, float(right)))
+    (whole, _, needed), limit = fits[-1], min(loss for _, loss, _ in fits) + LIKELIHOOD_INTERVAL
+    commonest = float(targets.bincount(weights).max())
+    needed = max(needed - 1e-3, commonest + 1e-3)
+    return next((fit for fit, loss, right in fits if loss <= limit and right >= needed), whole)
+
+
+def _best_scale(scores: Tensor, targets: Tensor, log_prior: Tensor, weights: Tensor) -> tuple[float, float]:
+    """The factor on the scores with the lowest summed cross-entropy, and that sum.
+
+    The targets are smoothed as in Platt scaling, so that a few right answers do not make the head certain.
     """
     labels = scores.shape[1]
-    counts = targets.bincount(minlength=labels)
-    wrong = 1 / (labels * counts[targets, None] + 2)
-    smoothed = torch.where(one_hot(targets, labels).bool(), 1 - wrong, wrong / max(labels - 1, 1))
-    below, log_prior = scores - scores.amax(dim=1, keepdim=True), counts.clamp(min=0.5).log()
+    wrong = 1 / (labels * targets.bincount()[targets, None] + 2)
+    smoothed = torch.where(one_hot(targets, labels).bool(), 1 - wrong, wrong / max(labels - 1, 1)) * weights[:, None]
+    below = scores - scores.amax(dim=1, keepdim=True)
     factors = torch.logspace(-1, 2, 61) / below.mean().abs().clamp(min=1e-3)
-    losses = torch.stack([cross_entropy(factor * below + log_prior, smoothed) for factor in factors])
-    return float(factors[losses.nan_to_num(torch.inf).argmin()])
+    losses = torch.stack([cross_entropy(factor * below + log_prior, smoothed, reduction="sum") for factor in factors])
+    loss, best = losses.nan_to_num(torch.inf).min(dim=0)
+    return float(factors[best]), float(loss)
 
 
 @torch.enable_grad()

@@ -16,11 +16,10 @@ from qtuning.heads.linear import weighted_means
 
 NO_THRESHOLD = -10.0
 """Lower than any cosine, and finite, so that a quantile can interpolate from it."""
-FEW_LABELS = 12
-CENTRING, LAST_LAYER_WEIGHT = 0.7, 2.0
-"""With more than `FEW_LABELS`, this share of the mean is subtracted and the last layer gets this further weight.
+FEW_LABELS, LAST_LAYER_WEIGHT = 12, 3.0
+"""With more than `FEW_LABELS`, the last layer gets this further weight.
 
-With few, the mean is the task's topic, and the prompt pulls any text's last layer towards one of the labels.
+With few, the prompt pulls any text's last layer towards one of the labels.
 """
 MIN_EXAMPLES, MAX_EXAMPLES = 16, 2048
 """The bounds on the number of training examples that the threshold is fitted to."""
@@ -108,15 +107,14 @@ def fit_off_topic(
     owners = owners.unique(return_inverse=True)[1]
     sizes = owners.bincount()
 
-    scales, origin = torch.ones(features.shape[1]), torch.zeros(features.shape[1])
+    scales = torch.ones(features.shape[1])
     if len(sizes) > FEW_LABELS:
         scales[-len(scales) // layers :] = LAST_LAYER_WEIGHT
-        origin = CENTRING * features.mean(dim=0) * scales
-    detector = OffTopic(scales, origin, torch.empty(0), torch.tensor(NO_THRESHOLD))
+    detector = OffTopic(scales, torch.zeros_like(scales), torch.empty(0), torch.tensor(NO_THRESHOLD))
     if short is not None:  # Every text is moved along the axis to where the training rows' mean is.
         mean = features.mean(dim=0) * scales
         axis = normalize(short.mean(dim=0) * scales - mean, dim=0)
-        detector = replace(detector, origin=origin - (mean @ axis) * axis, length_axis=axis)
+        detector = replace(detector, origin=-(mean @ axis) * axis, length_axis=axis)
     points = detector.directions(features)
     sums = points.new_zeros(len(sizes), points.shape[1])
     for part in torch.arange(len(members)).split(4096):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from qtuning.heads.calibration import default_logit_scale, fit_logit_scale
+from qtuning.heads.calibration import Calibration, default_logit_scale, fit_logit_scale, fit_tempered_prior
 from qtuning.heads.discriminant import Folds, fit_discriminant, fit_folds
 from qtuning.heads.linear import LinearHead, TrainingSet
 from qtuning.metrics.answers import label_answer
@@ -19,7 +19,7 @@ from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.readouts.encoder.learner import EncoderLearner
 from qtuning.readouts.encoder.readout import EncoderReadout
-from qtuning.readouts.protocols import Sample, Suspect
+from qtuning.readouts.protocols import Sample, Suspect, is_uneven
 from qtuning.readouts.tables import encoded_chunks
 from qtuning.records import Answer, Scores
 
@@ -70,18 +70,18 @@ class ClassifierLearner(EncoderLearner):
 
     def fit(self, prompt: Prompt, sample: Sample) -> Classifier:
         readout, data = self.extract(prompt, sample)
-        head = fit_discriminant(data).scaled(default_logit_scale(len(self.labels)))
-        return replace(readout, head=self._with_prior(head))
+        calibration = Calibration(default_logit_scale(len(self.labels)))
+        return replace(readout, head=self._calibrated(fit_discriminant(data), calibration))
 
     def calibrate(self, prompt: Prompt, sample: Sample, validation: Sequence[Text]) -> Classifier:
         readout, data = self.extract(prompt, sample)
         head, held_out = fit_discriminant(data), self.validation_features(readout, prompt, validation)
         if len(held_out):
-            scale = fit_logit_scale(head(held_out), readout.targets(validation))
+            calibration = self._calibration(head(held_out), readout.targets(validation))
         else:
-            scale = self._cross_validated_scale(sample)
+            calibration = self._cross_validated_calibration(sample)
         off_topic = self.off_topic(readout, prompt, data, data.targets[:, None].tolist(), held_out)
-        return replace(readout, head=self._with_prior(head.scaled(scale)), off_topic=off_topic)
+        return replace(readout, head=self._calibrated(head, calibration), off_topic=off_topic)
 
     def suspects(self, prompt: Prompt, sample: Sample) -> Iterator[Suspect]:
         _, data = self.extract(prompt, sample)
@@ -92,17 +92,24 @@ class ClassifierLearner(EncoderLearner):
         for place in ((margins > 0) & folds.held_out(data.groups)).nonzero().flatten().tolist():
             yield Suspect(place, self.labels[best[place]], float(margins[place]))
 
-    def _with_prior(self, head: LinearHead) -> LinearHead:
-        """The discriminant's logits are log-likelihoods, so Bayes' rule adds the logarithm of each label's share."""
+    def _calibrated(self, head: LinearHead, calibration: Calibration) -> LinearHead:
+        head = head.scaled(calibration.scale)
         if self.settings.labels.prior == "rows":
-            head = replace(head, bias=head.bias + (self.label_rows / self.label_rows.sum()).log())
+            log_prior = (self.label_rows / self.label_rows.sum()).log()
+            head = replace(head, bias=head.bias + calibration.prior_weight * log_prior)
         return head.to(self.encoder.device)
 
-    def _cross_validated_scale(self, sample: Sample) -> float:
+    def _calibration(self, scores: Tensor, targets: Tensor) -> Calibration:
+        """Fits it to the scores of examples that the head has not seen."""
+        if self.settings.labels.prior == "rows" and is_uneven(self.label_rows.tolist()):
+            return fit_tempered_prior(scores, targets, self.label_rows)
+        return Calibration(fit_logit_scale(scores, targets))
+
+    def _cross_validated_calibration(self, sample: Sample) -> Calibration:
         """It uses the bare model: under the prompt, which was trained on every fold, cross-validation is optimistic."""
         _, data = self.extract(no_prompt(self.encoder), sample)
         folds = fit_folds(data)
         used = folds.held_out(data.groups).nonzero().flatten()[:CALIBRATION_EXAMPLES]
         if not len(used):
-            return default_logit_scale(len(self.labels))
-        return fit_logit_scale(folds.scores(data.features[used], data.groups[used]), data.targets[used])
+            return Calibration(default_logit_scale(len(self.labels)))
+        return self._calibration(folds.scores(data.features[used], data.groups[used]), data.targets[used])

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from qtuning.heads.calibration import default_logit_scale, fit_logit_scale
+from qtuning.heads.calibration import Calibration, default_logit_scale
 from qtuning.heads.discriminant import fit_discriminant
-from qtuning.heads.linear import LinearHead, TrainingSet
+from qtuning.heads.linear import TrainingSet
 from qtuning.heads.self_training import fit_names, self_train, with_names_shifted
 from qtuning.models.tokens.pieces import piece_sizes
 from qtuning.models.tokens.text import Text
@@ -44,10 +44,9 @@ class SelfTrainingLearner(ClassifierLearner):
             self.unfitted = replace(self.unfitted, pieces=piece_sizes(lengths))
 
     def calibrate(self, prompt: Prompt, sample: Sample, validation: Sequence[Text]) -> Classifier:
-        readout = super().calibrate(prompt, sample, validation)
         if not (self.pool or self.rowless.any()):
-            return readout
-        _, plain = self.extract(prompt, sample)
+            return super().calibrate(prompt, sample, validation)
+        readout, plain = self.extract(prompt, sample)
         readout, plain, pool = self._with_pool(readout, prompt, plain)
         data = with_names_shifted(plain, self.rowless, pool)
         first = fit_names(data, len(readout.layer_weights)) if self.rowless.all() else fit_discriminant(data)
@@ -58,16 +57,14 @@ class SelfTrainingLearner(ClassifierLearner):
         if len(held_out):
             targets = readout.targets(validation)
             head = max((head, first), key=lambda one: int((one(held_out).argmax(dim=1) == targets).sum()))
-            scale = fit_logit_scale(head(held_out), targets)
+            calibration = self._calibration(head(held_out), targets)
         elif self.rowless.all():
-            scale = NAMES_SCALE * default_logit_scale(len(self.labels))
+            calibration = Calibration(NAMES_SCALE * default_logit_scale(len(self.labels)))
         else:
-            scale = _scale_of(readout.head, fit_discriminant(plain))
-        readout = replace(readout, head=self._with_prior(head.scaled(scale)))
-        if not self.rowless.any():
-            return readout
+            calibration = self._cross_validated_calibration(sample)
+        readout = replace(readout, head=self._calibrated(head, calibration))
         if self.rowless.all() and not self.pool:
-            return replace(readout, off_topic=None)
+            return readout
         # The pool may hold texts that fit no label, so it shows what is on topic only for the labels without rows.
         known = taught[(torch.arange(len(taught)) < len(data)) | self.rowless[taught.targets]]
         return replace(
@@ -88,8 +85,3 @@ class SelfTrainingLearner(ClassifierLearner):
             readout = replace(readout, layer_weights=weights)
             data = replace(data, features=data.features * factors, label_words=data.label_words * factors)
         return readout, data, readout.features(states).cpu()
-
-
-def _scale_of(calibrated: LinearHead, plain: LinearHead) -> float:
-    """The factor by which calibration scaled a head."""
-    return float(calibrated.weight.norm().cpu() / plain.weight.norm().clamp(min=1e-12))
