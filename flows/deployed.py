@@ -4,6 +4,7 @@ A tick that finds nothing to do ends before torch is imported.
 """
 
 import os
+import signal
 import sys
 import threading
 import time
@@ -79,6 +80,8 @@ def ingest(
 @_explained
 def watch(workspace: str, source: Watched | None = None) -> State[Any]:
     """Adds what is new in the source, and learns all that waits, in a workspace on this machine."""
+    # On Ctrl-C `watch` sends SIGTERM. A second signal could interrupt this run as it records that it did not die.
+    signal.signal(signal.SIGINT, lambda *_: None)
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     runs_ahead(look_twice=False)  # Ends the run that a killed `watch` left behind.
     opened = Workspace.open(Path(workspace))

@@ -38,6 +38,7 @@ def test_no_reason_warning_or_exception_reaches_prefect_and_the_caller_gets_them
     stream, printed = new_stream(tmp_path / "workspace"), []
     monkeypatch.setattr(deployed, "_print_line", printed.append)
     monkeypatch.setattr(deployed, "_end_with", lambda _: None)
+    monkeypatch.setattr(deployed.signal, "signal", lambda *_: None)
     put(tmp_path / "drop", "broken.csv", f"{MARKER},x,y\nred,colour,z\n".encode())
     put(tmp_path / "drop", "rare.csv", task_csv() + f"a rare one,{MARKER}\n".encode())
     eager = {settings.PREFECT_LOGGING_TO_API_ENABLED: True, settings.PREFECT_LOGGING_LOG_PRINTS: True}
