@@ -2,9 +2,10 @@
 
     python -m benchmarks.speed.arrival DATA CHECKOUT [--stream FOLDER]
 
-The other release first learns 13 tasks with no updates, whose test rows fill `evaluation.budget`. Each release then
-learns one more task of 100 rows on a copy, in a process of its own. Imports and loading the model do not
-count, since a run of `ingest` pays them once.
+Each release first learns 13 tasks with no updates, which have over 2,000 test rows. It then learns one more task of 100
+rows on a copy, with its default `evaluation.budget`, in a process of its own. This release also does so on the other's
+stream, as after an upgrade. The sides take turns. Imports and loading the model do not count, since a run of `ingest`
+pays them once.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from benchmarks.common.tables import RESULTS
 
@@ -24,9 +26,10 @@ import json, sys, time
 from pathlib import Path
 from qtuning import Stream
 from qtuning.operations.ingest.ingestion import Ingestion
+from qtuning.settings import Settings
 from qtuning.workspace.workspace import Workspace
 
-budget, (folder, *tasks) = int(sys.argv[1]), map(Path, sys.argv[2:])
+folder, *tasks = map(Path, sys.argv[1:])
 filling = not folder.exists()
 stream = Stream.init(folder, settings={"evaluation.budget": 0}) if filling else Stream(folder)
 for task in tasks:
@@ -37,7 +40,7 @@ for task in tasks:
 workspace, spent = Workspace.open(folder), {}
 workspace.engine(workspace.head())
 if not filling:
-    stream.config({"evaluation.budget": budget})
+    stream.config({"evaluation.budget": Settings().evaluation.budget})
     stream.predict(stream.status().tasks[0], ["This builds the ONNX graph, once for a machine."])
 import dvc.repo
 
@@ -59,9 +62,9 @@ print(json.dumps(spent))
 """
 
 
-def learn(checkout: Path, folder: Path, tasks: list[Path], budget: int = 0) -> dict[str, float]:
+def learn(checkout: Path, folder: Path, tasks: list[Path]) -> dict[str, float]:
     environment = os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-P", "-c", _PROGRAM, str(budget), folder, *tasks]
+    command = [sys.executable, "-P", "-c", _PROGRAM, folder, *tasks]
     return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -70,16 +73,25 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--stream", type=Path, help="keep the earlier tasks here, so that later runs need not train")
+    parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--results", type=Path, default=RESULTS / "arrival.json")
     args = parser.parse_args()
-    root, found = args.data / "lifelong70", {}
+    root = args.data / "lifelong70"
     *earlier, last = [root / name for name in (root / "order.txt").read_text().split()][: EARLIER + 1]
     with tempfile.TemporaryDirectory() as scratch:
-        if not (stream := args.stream or Path(scratch) / "stream").exists():
-            learn(args.checkout, stream, earlier)
-        sides = {"other": (args.checkout, 2000), "this": (HERE, 2000), "fewer": (HERE, 500)}
-        for name, (checkout, budget) in sides.items():
-            found[name] = learn(checkout, shutil.copytree(stream, Path(scratch) / name), [last], budget)
+        streams = args.stream or Path(scratch)
+        for name, checkout in (("other", args.checkout), ("this", HERE)):
+            if not (streams / name).exists():
+                learn(checkout, streams / name, earlier)
+        sides = {"other": (args.checkout, "other"), "this": (HERE, "this"), "upgraded": (HERE, "other")}
+        turns = [
+            {
+                name: learn(checkout, shutil.copytree(streams / start, Path(scratch, f"{name}{turn}")), [last])
+                for name, (checkout, start) in sides.items()
+            }
+            for turn in range(args.turns)
+        ]
+    found = {name: {stage: median(turn[name][stage] for turn in turns) for stage in turns[0][name]} for name in sides}
     args.results.write_text(json.dumps(found) + "\n")
     print(found)
 

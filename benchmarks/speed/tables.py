@@ -9,7 +9,6 @@ from benchmarks.common.tables import RESULTS, points, table
 TITLES = {
     "default": "qtuning",
     "lora": "PEFT LoRA, rank 8",
-    "lora-onednn": "The same, with our oneDNN kernels",
 }
 
 
@@ -35,7 +34,7 @@ def arrival() -> str:
     sides = _read("arrival.json").values()
     stages = {"train": "Training", "recheck": "Earlier tasks", "evaluate": "Its own scores", "drain": "**In all**"}
     lines = [[name, *(str(side[key]) for side in sides)] for key, name in stages.items()]
-    return table(["CPU seconds", "Release 0.1", "This release", "The same with `evaluation.budget=500`"], lines)
+    return table(["CPU seconds", "Release 0.1", "This release", "This release, just after an upgrade"], lines)
 
 
 def engines() -> str:

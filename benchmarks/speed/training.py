@@ -67,15 +67,9 @@ def against_peers(tasks: list[Dataset], model: str, machine: Machine, repeats: i
         room, rows = make_room(memory, settings)[0], task.train
         train(backbone, room, Task(task.name, "classification", rows), settings, progress=progress)
 
-    def theirs(peer: Embedder, progress: Callable[[int, int], None]) -> None:
-        peer.learn(task, progress)
-
-    learners = {"default": ours}
-    for name in ("lora", "lora-onednn"):
-        peer = Embedder(backbone, settings, "lora", RATES["lora"])
-        if name == "lora-onednn":
-            use_onednn(peer.bare)
-        learners[name] = partial(theirs, peer)
+    peer = Embedder(backbone, settings, "lora", RATES["lora"])
+    use_onednn(peer.bare)
+    learners = {"default": ours, "lora": partial(peer.learn, task)}
     clock = time.perf_counter if backbone.device.type == "cuda" else time.process_time
     seconds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name in [*learners] * repeats:

@@ -1,8 +1,9 @@
-"""Runs a frozen model's linear layers through oneDNN on a CPU with AVX-512.
+"""Runs a frozen model's linear layers through oneDNN on an AMD processor with AVX-512.
 
-torch's default there is MKL, which is about a third slower on AMD processors. Both compute in float32.
+torch's default there is MKL, which is about a third slower. On Intel's it is a tenth faster. Both compute in float32.
 """
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,11 +14,15 @@ FEWEST_ROWS = 8
 
 
 def use_onednn(model: nn.Module) -> None:
-    """Changes the model's linear layers in place, where this machine has the kernels. The weights are not copied."""
-    if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512":
+    """Changes the model's linear layers in place, where that is faster. The weights are not copied."""
+    if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512" and _is_amd():
         for layer in model.modules():
             if type(layer) is nn.Linear and layer.weight.is_cpu and not layer.weight.requires_grad:
                 layer.__class__ = _Linear
+
+
+def _is_amd() -> bool:
+    return (described := Path("/proc/cpuinfo")).exists() and "AuthenticAMD" in described.read_text()
 
 
 class _Linear(nn.Linear):

@@ -36,6 +36,8 @@ def first_defaults(pin: ModelPin, first: Settings, store_format: int) -> dict[st
         given = flatten(new_settings(pin, {"queue.use": first.queue.use, "encoder.text_prefix": ""}))
     if first.queue.use == "attend" and store_format < 3:  # An encoder had warm starts then, even so.
         given["prompt.warm_start"] = not FAMILIES[pin.family].writes
+    if store_format < 3:
+        given["evaluation.budget"] = 2000
     if first.recipe == 2 or store_format >= 3:  # Before that, every stream attended.
         given["queue.use"] = Settings().queue.use
     return given

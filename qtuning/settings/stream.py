@@ -13,10 +13,10 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 class Evaluation(Record):
     budget: Annotated[
-        Annotated[int, Field(ge=0)] | Literal["all"],
+        Annotated[int, Field(ge=0)] | Literal["auto", "all"],
         Scope.STREAM,
-        Field(description="Test rows of earlier tasks that each arrival runs again."),
-    ] = 2000
+        Field(description="Test rows of earlier tasks that each arrival runs again. `auto` is 500 to 2,000."),
+    ] = "auto"
 
 
 class Gate(Record):

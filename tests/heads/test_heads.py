@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.linear_model import Ridge
 
-from qtuning.heads.calibration import fit_logit_scale
+from qtuning.heads.calibration import fit_logit_scale, fit_tempered_prior
 from qtuning.heads.discriminant import fit_discriminant, fit_folds
 from qtuning.heads.linear import TrainingSet
 from qtuning.heads.off_topic import fit_off_topic
@@ -148,3 +148,27 @@ def test_a_pool_improves_a_ridge_head_with_few_rows():
         for head in (ridge.head(), self_trained(ridge, data, pool))
     )
     assert after < 0.9 * before
+
+
+def test_the_prior_of_uneven_labels_is_tempered_where_rare_ones_would_vanish_and_accuracy_holds():
+    found = []
+    for seed in range(8):
+        draw, sizes = clouds(3, seed, apart=0.35), torch.tensor([100, 4, 4])
+        train, test = draw(sizes.tolist()), draw([200] * 3)
+        held_out, scores = out_of_fold(train), fit_discriminant(train)(test.features)
+        fits = fit_tempered_prior(held_out, train.targets, sizes), (fit_logit_scale(held_out, train.targets), 1)
+        right = [(scale * scores + weight * sizes.log()).argmax(dim=1) == test.targets for scale, weight in fits]
+        found.append(torch.stack([test.targets.bincount(one.float()) / 200 for one in right]))
+    tempered, whole = torch.stack(found).mean(dim=0)
+    assert tempered[1:].mean() > whole[1:].mean() + 0.03
+    assert (tempered - whole) @ (sizes / sizes.sum()) > -0.01
+
+
+@pytest.mark.parametrize("held_out", [(900, 100), (500, 500)])
+@pytest.mark.parametrize("apart", [0.0, 1.0])
+def test_exact_likelihoods_keep_the_prior_whatever_the_frequencies_of_the_held_out_rows(held_out, apart):
+    torch.manual_seed(0)
+    targets = torch.arange(2).repeat_interleave(torch.tensor(held_out))
+    centres = torch.tensor([-apart, apart])
+    scores = -((centres[targets] + torch.randn(len(targets)))[:, None] - centres).square() / 2
+    assert fit_tempered_prior(scores, targets, torch.tensor([90, 10])).prior_weight >= (0.8 if apart else 1)

@@ -7,13 +7,14 @@ from qtuning.errors import DataError, TrainingError
 from qtuning.operations.holds import hold_reason
 from qtuning.operations.inbox import Pending, pending
 from qtuning.operations.ingest.attempts import FileMarks, Marks, attempt
+from qtuning.operations.ingest.due import due_for_check
 from qtuning.operations.ingest.gate import through_gate
 from qtuning.operations.ingest.job import Job
 from qtuning.operations.ingest.outcomes import hold, publish, skip
 from qtuning.operations.ingest.stages import Stages
 from qtuning.results import Outcome
 from qtuning.store.revision import Revision
-from qtuning.store.schema import Learned, Step
+from qtuning.store.schema import Step
 
 
 class Ingestion(Stages):
@@ -58,17 +59,3 @@ class Ingestion(Stages):
         except (DataError, TrainingError) as error:
             return self.hold(head, item, hold_reason(item, error))
         return self.publish(job, step) if job else self.skip(head, item)
-
-
-def due_for_check(job: Job) -> list[Learned]:
-    """The earlier tasks that fit the row budget, those checked longest ago first."""
-    head, budget = job.revision, job.settings.evaluation.budget
-    earlier = sorted((t for t in head.live if t.task != job.task), key=lambda task: head.checks[task.task].revision)
-    if budget == "all":
-        return earlier
-    due = []
-    for task in earlier:
-        if 0 < task.test_rows <= budget:
-            due.append(task)
-            budget -= task.test_rows
-    return due

@@ -4,6 +4,7 @@ import pytest
 
 from qtuning import Stream
 from qtuning.errors import NotFoundError, SettingError, TrainingError
+from qtuning.operations.ingest import due
 from qtuning.operations.ingest.ingestion import Ingestion
 from qtuning.operations.scores import backward_transfer, forward_transfer
 from qtuning.store.backend import open_backend
@@ -77,6 +78,18 @@ def test_past_the_budget_the_longest_unchecked_are_run_and_the_rest_carried(stre
     assert list(outcomes[-1].scores) == list("abcde")
     stream.config({"evaluation.budget": "all"})
     assert not any(logged.carried for logged in teach(stream, "f")[0].scores.values())
+
+
+def test_the_automatic_budget_grows_until_every_score_is_from_today_s_libraries(stream, monkeypatch):
+    def run(*names):
+        outcomes = teach(stream, *names)
+        return ["".join(name for name, logged in one.scores.items() if not logged.carried) for one in outcomes]
+
+    monkeypatch.setattr(due, "USUAL_ROWS", 5)  # Each task has 9 test rows, and still takes its turn.
+    monkeypatch.setattr(due, "MOST_ROWS", 18)
+    assert run(*"abcd") == ["a", "ab", "ac", "bd"]
+    monkeypatch.setitem(due.versions(), "torch", "99")
+    assert run(*"efg") == ["ace", "bdf", "ag"]
 
 
 def test_test_rows_have_no_say_in_training(tmp_path, shortcuts):
