@@ -16,7 +16,7 @@ from qtuning.heads.linear import weighted_means
 
 NO_THRESHOLD = -10.0
 """Lower than any cosine, and finite, so that a quantile can interpolate from it."""
-FEW_LABELS, LAST_LAYER_WEIGHT = 12, 3.0
+FEW_LABELS, LAST_LAYER_WEIGHT = 12, 2.0
 """With more than `FEW_LABELS`, the last layer gets this further weight.
 
 With few, the prompt pulls any text's last layer towards one of the labels.

@@ -31,7 +31,7 @@ from qtuning.tasks.label_names import label_texts
 from qtuning.tasks.labels import label_counts, labels_of
 from qtuning.tasks.twins import twin_keys
 
-LAST_LAYER_WEIGHT = 2.0
+LAST_LAYER_WEIGHT = 3.0
 """The last layer's weight in the features, against 1 for each other. A sentence encoder was trained for that one."""
 MAX_HEAD_WEIGHTS = 2**21
 """With very many labels, a head reads only as many of the last layers as keep it under this size."""
