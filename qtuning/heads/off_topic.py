@@ -16,8 +16,8 @@ from qtuning.heads.linear import weighted_means
 
 NO_THRESHOLD = -10.0
 """Lower than any cosine, and finite, so that a quantile can interpolate from it."""
-FEW_LABELS, LAST_LAYER_WEIGHT = 12, 2.0
-"""With more than `FEW_LABELS`, the last layer gets this further weight.
+FEW_LABELS, LAST_LAYER_WEIGHTS = 12, (0.5, 2.0)
+"""A factor on the last layer's features, with up to `FEW_LABELS` and with more.
 
 With few, the prompt pulls any text's last layer towards one of the labels.
 """
@@ -108,8 +108,7 @@ def fit_off_topic(
     sizes = owners.bincount()
 
     scales = torch.ones(features.shape[1])
-    if len(sizes) > FEW_LABELS:
-        scales[-len(scales) // layers :] = LAST_LAYER_WEIGHT
+    scales[-len(scales) // layers :] = LAST_LAYER_WEIGHTS[len(sizes) > FEW_LABELS]
     detector = OffTopic(scales, torch.zeros_like(scales), torch.empty(0), torch.tensor(NO_THRESHOLD))
     if short is not None:  # Every text is moved along the axis to where the training rows' mean is.
         mean = features.mean(dim=0) * scales
