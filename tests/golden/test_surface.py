@@ -15,11 +15,13 @@ OF_RECIPES = ("/.recipe", "/.newest_recipe", "/scopes/recipe")
 """The keys for choosing a recipe. There is one method now, so they are gone on purpose."""
 NOW_OPTIONAL = "/add/arguments/source/default"
 """It had no default, so no program relies on one."""
+NOW_AUTO = ("/.evaluation/.budget/is int", "/.evaluation.budget/is int")
+"""It was always a number or `all`. A new stream's is now `auto`, as the changelog says."""
 
 
 def breaks(found, promised, path=""):
     """What was removed or changed. Additions pass."""
-    if path.endswith((NOW_A_NAME, NOW_OPTIONAL, *OF_RECIPES)):
+    if path.endswith((NOW_A_NAME, NOW_OPTIONAL, *OF_RECIPES, *NOW_AUTO)):
         return []
     if found is GONE:
         return [f"{path} is gone"]
