@@ -91,7 +91,9 @@ def main() -> None:
             }
             for turn in range(args.turns)
         ]
-    found = {name: {stage: median(turn[name][stage] for turn in turns) for stage in turns[0][name]} for name in sides}
+    found = {
+        name: {key: round(median(turn[name][key] for turn in turns), 2) for key in turns[0][name]} for name in sides
+    }
     args.results.write_text(json.dumps(found) + "\n")
     print(found)
 

@@ -33,7 +33,7 @@ def many_tasks() -> str:
 def arrival() -> str:
     sides = _read("arrival.json").values()
     stages = {"train": "Training", "recheck": "Earlier tasks", "evaluate": "Its own scores", "drain": "**In all**"}
-    lines = [[name, *(str(side[key]) for side in sides)] for key, name in stages.items()]
+    lines = [[name, *(f"{side[key]:.1f}" for side in sides)] for key, name in stages.items()]
     return table(["CPU seconds", "Release 0.1", "This release", "This release, just after an upgrade"], lines)
 
 

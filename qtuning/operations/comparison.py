@@ -32,11 +32,12 @@ class Side:
 class VersionPair:
     """Two versions of a task. Where both have a text, the later label is the truth, since it may be a correction."""
 
-    def __init__(self, before: Side, after: Side, metric: str) -> None:
+    def __init__(self, before: Side, after: Side, metric: str, significance: float = SIGNIFICANCE) -> None:
+        """A difference is conclusive if its two-sided p-value is below `significance`."""
         shapes = [" and ".join(side.rows.train.column_names) for side in (before, after)]
         if shapes[0] != shapes[1]:
             raise DataError(f"One version has {shapes[0]}, and the other {shapes[1]}.")
-        self.before, self.after, self.metric = before, after, metric
+        self.before, self.after, self.metric, self.significance = before, after, metric, significance
         self.kind = KINDS[after.rows.kind]
         self._keys = [
             {name: fingerprints(table) for name, table in side.rows.splits.items()} for side in (before, after)
@@ -78,7 +79,7 @@ class VersionPair:
                 (fixed if pair[1] > pair[0] else broken).append(changed)
                 tosses[key] = pair[1] > pair[0]
         before, after = (mean_score(table[self.kind.truth].to_pylist(), side, self.metric) for side in (as_now, now))
-        conclusive = _is_conclusive([*tosses.values()])
+        conclusive = self._is_conclusive([*tosses.values()])
         found = {"before": before, "after": after, "fixed": fixed, "broken": broken, "conclusive": conclusive}
         return Comparison.model_validate(size | found)
 
@@ -88,7 +89,11 @@ class VersionPair:
         blocks = [table.slice(start, size) for start in range(0, len(table), size)]
         scores = [[side.score(block).measured for side in sides] for block in blocks]
         before, after = (side.score(table).score for side in sides)
-        return {"before": before, "after": after, "conclusive": _is_conclusive([b > a for a, b in scores if a != b])}
+        conclusive = self._is_conclusive([b > a for a, b in scores if a != b])
+        return {"before": before, "after": after, "conclusive": conclusive}
+
+    def _is_conclusive(self, improved: list[bool]) -> bool:
+        return sign_test(sum(improved), len(improved) - sum(improved)) < self.significance
 
     def _renames(self) -> dict[str, str | None]:
         """The new name of each label that the later version lacks, inferred from the labels that its rows have now.
@@ -117,10 +122,6 @@ class VersionPair:
                 if self.kind.is_renaming(rows[old], have[old][new]):
                     names[old] = new
         return names
-
-
-def _is_conclusive(improved: list[bool]) -> bool:
-    return sign_test(sum(improved), len(improved) - sum(improved)) < SIGNIFICANCE
 
 
 def sign_test(first: int, second: int) -> float:

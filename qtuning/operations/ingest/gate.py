@@ -63,7 +63,7 @@ def _against_live(workspace: Workspace, job: Job, step: Step) -> Iterator[Object
     new = Side(workspace.answerer(head, step.training.snapshot), load_rows(head.objects, step.data))
     try:
         old = Side(workspace.answerer(head, head.tasks[job.task].snapshot), rows_of(head, job.task))
-        pair = VersionPair(old, new, step.scores.metric)
+        pair = VersionPair(old, new, step.scores.metric, 2 * SIGNIFICANCE)  # Only a fall matters: one-sided.
     except (DataError, DamagedStoreError) as error:
         if max_drop is not None or not job.arrival.replace:
             yield Objection(cause := "The gate cannot compare it with the live version.", f"{cause} {error}")
@@ -108,11 +108,11 @@ def _against_live(workspace: Workspace, job: Job, step: Step) -> Iterator[Object
 
 
 def _has_fallen(before: Scores, after: Scores, max_drop: float | None) -> bool:
-    """For two scores on different rows: by more than `max_drop`, or else conclusively, by a z-test of proportions."""
+    """For two scores on different rows: by more than `max_drop`, or else conclusively, by a one-sided z-test."""
     if before.score is None or after.score is None:
         return False
     pooled = fmean([before.score, after.score], [before.rows, after.rows])
     error = math.sqrt(pooled * (1 - pooled) * (1 / before.rows + 1 / after.rows))
     return before.score - after.score > (
-        NormalDist().inv_cdf(1 - SIGNIFICANCE / 2) * error if max_drop is None else max_drop
+        NormalDist().inv_cdf(1 - SIGNIFICANCE) * error if max_drop is None else max_drop
     )

@@ -1,3 +1,6 @@
+import pytest
+
+from qtuning.inference.answerer import Answerer
 from tests.streams import cli, drain, new_stream
 from tests.tiny import tiny_generation, tiny_task, tiny_text
 
@@ -33,3 +36,20 @@ def test_a_label_that_is_never_predicted_is_named_and_can_be_gated(tmp_path, sho
     assert held.kind == "hold" and "recall of 'rare' is 0.000" in held.reason
     assert "macro-F1" in stream.log()[1].summary
     assert warning in cli("-C", tmp_path, "evaluate").err and warning in cli("-C", tmp_path, "show", 1).out
+
+
+@pytest.mark.parametrize(("broken", "fixed", "kind"), [(14, 5, "hold"), (5, 0, "hold"), (11, 5, "learn")])
+def test_the_default_gate_s_sign_test_is_one_sided(tmp_path, shortcuts, monkeypatch, broken, fixed, kind):
+    """The two-sided p-values are 0.064, 0.063 and 0.21."""
+    stream, test = new_stream(tmp_path), [{"text": f"cat number {n}", "label": "animal"} for n in range(40)]
+    stream.add("a", {"train": tiny_task(12), "test": test})
+    drain(stream)
+    wrong = iter([range(fixed), range(fixed, fixed + broken)])
+
+    def predicted(_answerer, table):
+        rows = next(wrong)
+        return ["colour" if row in rows else "animal" for row in range(len(table))]
+
+    monkeypatch.setattr(Answerer, "predicted", predicted)
+    stream.add("a", {"train": tiny_task(15), "test": test})
+    assert [outcome.kind for outcome in drain(stream)] == [kind]
