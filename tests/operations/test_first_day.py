@@ -76,7 +76,7 @@ def test_names_and_a_pool_answer_and_everything_copes_with_no_score(stream, tmp_
 
 def test_review_draws_on_the_pool_and_a_test_split_fills_without_a_trained_row(started, tmp_path):
     truth, trained = {row["text"]: row for row in tiny_task(90, 7).to_pylist()}, set()
-    for size, estimated in ((9, True), (6, True), (30, False)):
+    for size, estimated in ((6, True), (4, True), (35, False)):
         picked = [row for row in started.review("t", limit=size) if row.why == "next"]
         started.add("t", [truth[row.text] for row in picked], append=True)
         (outcome,) = drain(started)

@@ -61,8 +61,8 @@ def test_a_pair_and_a_generative_model_say_cut_too(family, pairs):
 
 def test_training_reads_the_end_of_a_long_row():
     def mails(seed):
-        rows = tiny_task(30, seed).to_pylist()
+        rows = tiny_task(90, seed).to_pylist()
         return pa.Table.from_pylist([row | {"text": "the " * 22 * 3 + row["text"]} for row in rows])
 
     trained = learn(tiny_backbone(), table=mails(0), train={"max_tokens": 24})
-    assert Answerer(tiny_backbone(), trained.snapshot).score(mails(1)).score > 0.6
+    assert Answerer(tiny_backbone(), trained.snapshot).score(mails(1)).score > 0.75
