@@ -2,12 +2,14 @@
 
 import json
 
+import pyarrow as pa
 import pytest
+from torch.nn.functional import normalize
 
 from qtuning import Export, InputError, Stream
 from qtuning.errors import ModelError
 from qtuning.operations.versions import rows_of
-from qtuning.tasks.label_names import descriptions_in
+from qtuning.tasks.label_names import descriptions_in, label_texts, names_table
 from qtuning.tasks.reader import Sources, read_task
 from qtuning.training.task import Task
 from tests.drops import put
@@ -266,3 +268,13 @@ def test_the_onnx_export_of_names_alone_answers_as_the_stream_does(stream, tmp_p
     exec(code.replace('["a text", "another text"]', repr(texts)), names)
     for row, answer in zip(names["found"]["probabilities"], stream.predict("t", texts), strict=True):
         assert row.tolist() == pytest.approx([*answer["probabilities"].values()], abs=1e-4)
+
+
+def test_the_length_axis_runs_from_the_pool_to_the_names(started):
+    workspace = workspace_of(started)
+    answerer = workspace.answerer(head := workspace.head(), head.task("t").snapshot)
+    names, pool = (
+        answerer.embed(pa.table({"text": own})).mean(dim=0) for own in (label_texts([*NAMES], names_table(NAMES)), POOL)
+    )
+    detector = answerer.readout.off_topic
+    assert detector.length_axis @ normalize((names - pool) * detector.scales, dim=0) > 0.9

@@ -67,6 +67,7 @@ class SelfTrainingLearner(ClassifierLearner):
             return readout
         # The pool may hold texts that fit no label, so it shows what is on topic only for the labels without rows.
         known = taught[(torch.arange(len(taught)) < len(data)) | self.rowless[taught.targets]]
+        known = replace(known, label_words=plain.label_words)  # Shifted names would not show how short texts differ.
         return replace(
             readout, off_topic=self.off_topic(readout, prompt, known, known.targets[:, None].tolist(), held_out)
         )
