@@ -17,9 +17,9 @@ from qtuning.heads.linear import weighted_means
 NO_THRESHOLD = -10.0
 """Lower than any cosine, and finite, so that a quantile can interpolate from it."""
 FEW_LABELS, LAST_LAYER_WEIGHTS = 12, (0.5, 2.0)
-"""A factor on the last layer's features, with up to `FEW_LABELS` and with more.
+"""The last layer's weight in the similarity, for a task with up to `FEW_LABELS` labels and for one with more.
 
-With few, the prompt pulls any text's last layer towards one of the labels.
+It is lower with few labels, where the prompt pulls the last layer of any text towards one of them.
 """
 MIN_EXAMPLES, MAX_EXAMPLES = 16, 2048
 """The bounds on the number of training examples that the threshold is fitted to."""

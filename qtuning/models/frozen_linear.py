@@ -1,6 +1,6 @@
 """Runs a frozen model's linear layers through oneDNN on an AMD processor with AVX-512.
 
-torch's default there is MKL, which is about a third slower. On Intel's it is a tenth faster. Both compute in float32.
+torch's default, MKL, is about a third slower than oneDNN there, and a tenth faster on Intel. Both compute in float32.
 """
 
 from pathlib import Path

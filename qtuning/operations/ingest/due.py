@@ -27,7 +27,7 @@ def due_for_check(job: Job) -> list[Learned]:
 
 
 def _automatic_budget(head: Revision, earlier: Sequence[Learned]) -> int:
-    """A snapshot never changes, so the budget is large only while a score comes from other code or libraries."""
+    """The test rows to run again: more after an upgrade, since only new code can change a stored snapshot's score."""
     first = next((task for task in earlier if 0 < task.test_rows <= MOST_ROWS), None)
     if first is None:
         return 0

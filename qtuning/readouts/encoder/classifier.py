@@ -100,13 +100,13 @@ class ClassifierLearner(EncoderLearner):
         return head.to(self.encoder.device)
 
     def _calibration(self, scores: Tensor, targets: Tensor) -> Calibration:
-        """Fits it to the scores of examples that the head has not seen."""
+        """Fits the temperature, and for uneven labels the prior's weight, to scores of held-out examples."""
         if self.settings.labels.prior == "rows" and is_uneven(self.label_rows.tolist()):
             return fit_tempered_prior(scores, targets, self.label_rows)
         return Calibration(fit_logit_scale(scores, targets))
 
     def _cross_validated_calibration(self, sample: Sample) -> Calibration:
-        """It uses the bare model: under the prompt, which was trained on every fold, cross-validation is optimistic."""
+        """Calibrates on out-of-fold scores of the bare model, since the prompt was trained on every fold."""
         _, data = self.extract(no_prompt(self.encoder), sample)
         folds = fit_folds(data)
         used = folds.held_out(data.groups).nonzero().flatten()[:CALIBRATION_EXAMPLES]
