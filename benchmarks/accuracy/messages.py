@@ -3,12 +3,13 @@
     python -m benchmarks.accuracy.messages DATA
 
 Each task has 20 training rows a label. The mails and the notice are model-written, and differ between the splits. A
-variant is as in `benchmarks.accuracy.few_rows`.
+variant is as in `benchmarks.accuracy.few_rows`, or `pool`: the labels' names, and the same texts with no labels.
 """
 
 import random
 import re
 from collections import Counter
+from dataclasses import replace
 from itertools import cycle, product
 from pathlib import Path
 from statistics import fmean
@@ -24,6 +25,7 @@ from qtuning.models.encoder import Encoder
 from qtuning.models.presets import new_settings
 from qtuning.models.shared_layers import caching_shared_layers
 from qtuning.readouts.encoder.learner import label_words
+from qtuning.tasks.label_names import names_table
 from qtuning.tasks.labels import labels_of
 from qtuning.training.task import Task
 from qtuning.training.train import train
@@ -103,8 +105,12 @@ def measure(encoder: Encoder, data: Path, split: str, name: str, variant: str) -
         "notice": [f"{NOTICES[split] * PAGE}\n{row['text']}" for row in rows],
         "short": [keywords(task, row) for row in rows],
     }
-    with varied(variant) as changes:
-        trained = train(encoder, None, Task(name, "classification", task.train), new_settings(encoder.pin, changes))
+    learned = Task(name, "classification", task.train)
+    if variant == "pool":
+        names = names_table(dict.fromkeys(labels_of(task.train), ""))
+        learned = replace(learned, train=task.train[:0], names=names, pool=task.train.select(["text"]))
+    with varied("default" if variant == "pool" else variant) as changes:
+        trained = train(encoder, None, learned, new_settings(encoder.pin, changes))
         answerer, found = Answerer(encoder, trained.snapshot), {}
         for form, texts in (
             on_topic | {"names": label_words(labels_of(task.train))} | other_topics(data, name, split)
@@ -120,7 +126,7 @@ def measure(encoder: Encoder, data: Path, split: str, name: str, variant: str) -
 
 def main() -> None:
     parser = arguments(__doc__, "messages.jsonl")
-    parser.add_argument("--variants", nargs="+", default=["default"])
+    parser.add_argument("--variants", nargs="+", default=["default", "pool"])
     args = parser.parse_args()
     encoder = load_encoder(args)
     for name in TASKS:

@@ -114,10 +114,13 @@ def messages() -> str:
         "out_of_scope_mail": "Off topic: those between a greeting and a signature",
         "short_off_topic": "Off topic: the names of CLINC150's labels",
     }
-    runs = [figures for (_, variant), figures in read("messages").items() if variant == "default"]
 
-    def cell(key: str) -> str:
+    def cell(key: str, variant: str = "default") -> str:
+        runs = [figures for (_, own), figures in read("messages").items() if own == variant]
         return points([fmean(run[key] for run in runs)]) if key in runs[0] else ""
 
-    lines = [[name, cell(f"{form}_accuracy"), cell(f"{form}_unsure")] for form, name in forms.items()]
-    return table(["Texts", "Accuracy, %", "Unsure, %"], lines)
+    lines = [
+        [name, cell(f"{form}_accuracy"), cell(f"{form}_unsure"), cell(f"{form}_unsure", "pool")]
+        for form, name in forms.items()
+    ]
+    return table(["Texts", "Accuracy, %", "Unsure, %", "Unsure with no labelled row, %"], lines)

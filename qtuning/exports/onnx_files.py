@@ -181,8 +181,8 @@ def _features(graph: Graph, readout: EncoderReadout, states: Value) -> Value:
 def _similarity(graph: Graph, off_topic: OffTopic, features: Value) -> Value:
     op = graph.op
     points = op("Mul", features, off_topic.scales)
-    if (axis := off_topic.length_axis) is not None:
-        points = op("Sub", points, op("Mul", op("MatMul", points, axis[:, None]), axis))
+    if (axes := off_topic.ignored) is not None:
+        points = op("Sub", points, op("MatMul", op("MatMul", points, axes.T), axes))
     directions = op("LpNormalization", op("Sub", points, off_topic.origin), axis=1)
     return op("ReduceMax", op("MatMul", directions, off_topic.centroids.T), [1], keepdims=0)
 

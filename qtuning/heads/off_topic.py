@@ -3,7 +3,8 @@
 A probability cannot tell, since it only compares the labels with each other.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -23,6 +24,17 @@ It is lower with few labels, where the prompt pulls the last layer of any text t
 """
 MIN_EXAMPLES, MAX_EXAMPLES = 16, 2048
 """The bounds on the number of training examples that the threshold is fitted to."""
+LENGTH_SHARES = tuple(tenths / 10 for tenths in range(11))
+USUAL_KEEP, SHORT_KEEP = 0.95, 0.7
+"""A threshold that passes the first share of the task's rows should pass the second of very short texts.
+
+Excerpts often miss a text's point, so short texts that people write pass more often than that.
+"""
+ROWS_PER_AXIS, MAX_AXES = 150, 8
+"""With many labels, one principal component within the labels is ignored for every so many rows, up to that number.
+
+More of them fit the training rows so closely that the threshold is too high for new texts.
+"""
 
 PIECE_TEMPERATURE = 1 / 12
 """In standard deviations of the task's own similarities. It is low, so that one sentence can outweigh a page."""
@@ -32,7 +44,7 @@ _STORED = {
     "origin": "topic_origin",
     "centroids": "topic_centres",
     "threshold": "topic_floor",
-    "length_axis": "topic_length_axis",
+    "ignored": "topic_ignored",
     "typical": "topic_typical",
     "temperature": "topic_temperature",
 }
@@ -47,17 +59,20 @@ class OffTopic:
     centroids: Tensor
     """[labels, width]"""
     threshold: Tensor
-    length_axis: Tensor | None = None
-    """The unit vector along which very short texts differ from the task's rows, whatever their topic."""
+    ignored: Tensor | None = None
+    """[axes, width]: orthogonal directions along which texts differ whatever their topic, such as by their length.
+
+    An axis's squared norm is the share of it that is projected out.
+    """
     typical: Tensor | None = None
     """The median similarity of the task's own texts."""
     temperature: Tensor | None = None
 
     def directions(self, features: Tensor) -> Tensor:
-        """Unit vectors [texts, width]. The length axis is projected out before the origin is subtracted."""
+        """Unit vectors [texts, width]. The origin is subtracted after the projection."""
         points = features * self.scales
-        if self.length_axis is not None:
-            points = points - (points @ self.length_axis)[:, None] * self.length_axis
+        if self.ignored is not None:
+            points = points - points @ self.ignored.T @ self.ignored
         return normalize(points - self.origin, dim=1)
 
     def similarity(self, features: Tensor) -> Tensor:
@@ -93,49 +108,78 @@ def fit_off_topic(
     *,
     layers: int,
     keep: float,
-    short: Tensor | None = None,
+    short: Sequence[Tensor] = (),
 ) -> OffTopic:
     """`labels` has the label indices of each example. Those with none share a centroid, and a group counts once.
 
     The threshold passes the share `keep` of the `validation` features. If there are none, it passes that share of the
-    training groups, each compared with centroids that were computed without it. `short` has the features of some
-    very short texts, such as the labels' names.
+    training groups, each compared with centroids that were computed without it. `short` has the features of some kinds
+    of very short texts that are on topic. Length is ignored just as far as it takes for most of each kind to pass.
     """
     features, _ = weighted_means(features, groups, torch.ones(len(groups)))
     pairs = {(group, label) for group, own in zip(groups.tolist(), labels, strict=True) for label in own or [-1]}
     members, owners = torch.tensor(sorted(pairs)).T
     owners = owners.unique(return_inverse=True)[1]
-    sizes = owners.bincount()
-
     scales = torch.ones(features.shape[1])
-    scales[-len(scales) // layers :] = LAST_LAYER_WEIGHTS[len(sizes) > FEW_LABELS]
-    detector = OffTopic(scales, torch.zeros_like(scales), torch.empty(0), torch.tensor(NO_THRESHOLD))
-    if short is not None:  # Every text is moved along the axis to where the training rows' mean is.
-        mean = features.mean(dim=0) * scales
-        axis = normalize(short.mean(dim=0) * scales - mean, dim=0)
-        detector = replace(detector, origin=-(mean @ axis) * axis, length_axis=axis)
-    points = detector.directions(features)
+    scales[-len(scales) // layers :] = LAST_LAYER_WEIGHTS[int(owners.max()) >= FEW_LABELS]
+    plain = OffTopic(scales, torch.zeros_like(scales), torch.empty(0), torch.tensor(NO_THRESHOLD))
+
+    for candidate in _ignoring_length(plain, features, members, owners, short) if short else [plain]:
+        detector, similarity = _with_centroids(candidate, features, members, owners)
+        similarity = detector.similarity(validation) if len(validation) else similarity
+        usual = _threshold(similarity, USUAL_KEEP)
+        if all((detector.similarity(kind) >= usual).float().mean() >= SHORT_KEEP for kind in short):
+            break
+    return replace(
+        detector,
+        threshold=torch.tensor(NO_THRESHOLD if keep == 1 else _threshold(similarity, keep)),
+        typical=similarity.median(),
+        temperature=similarity.std(correction=0).clamp(min=1e-4) * PIECE_TEMPERATURE,
+    )
+
+
+def _threshold(similarity: Tensor, keep: float) -> float:
+    """As in conformal prediction, a new text is as likely to fall into any of the n + 1 gaps between n known ones."""
+    return float(np.quantile(similarity.numpy(), 1 - keep, method="weibull")) - 1e-5
+
+
+def _with_centroids(detector: OffTopic, features: Tensor, members: Tensor, owners: Tensor) -> tuple[OffTopic, Tensor]:
+    """The detector with its centroids, and the examples' leave-one-out similarities.
+
+    Example `members[i]` has label `owners[i]`.
+    """
+    points, sizes = detector.directions(features), owners.bincount()
     sums = points.new_zeros(len(sizes), points.shape[1])
     for part in torch.arange(len(members)).split(4096):
         sums.index_add_(0, owners[part], points[members[part]])
     detector = replace(detector, centroids=normalize(sums, dim=1))
 
-    if len(validation):
-        similarity = detector.similarity(validation)
-    else:
-        members, owners = members[members < MAX_EXAMPLES], owners[members < MAX_EXAMPLES]
-        cosines = points[:MAX_EXAMPLES] @ detector.centroids.T
-        held_out = (points[members] * normalize(sums[owners] - points[members], dim=1)).sum(dim=1)
-        # Too few examples show no tail, and the prompt has pulled them together. A text then need only be as near as
-        # they are to another label.
-        usable = (sizes[owners] > 1) & (len(points) >= MIN_EXAMPLES)
-        cosines[members, owners] = torch.where(usable, held_out, NO_THRESHOLD)
-        similarity = cosines.amax(dim=1)
-    # As in conformal prediction, a new text is as likely to fall into any of the n + 1 gaps between n known ones.
-    threshold = np.quantile(similarity.numpy(), 1 - keep, method="weibull") - 1e-5
-    return replace(
-        detector,
-        threshold=torch.tensor(NO_THRESHOLD if keep == 1 else float(threshold)),
-        typical=similarity.median(),
-        temperature=similarity.std(correction=0).clamp(min=1e-4) * PIECE_TEMPERATURE,
-    )
+    members, owners = members[members < MAX_EXAMPLES], owners[members < MAX_EXAMPLES]
+    cosines = points[:MAX_EXAMPLES] @ detector.centroids.T
+    held_out = (points[members] * normalize(sums[owners] - points[members], dim=1)).sum(dim=1)
+    # Too few examples show no tail, and the prompt has pulled them together. A text then need only be as near as they
+    # are to another label.
+    usable = (sizes[owners] > 1) & (len(points) >= MIN_EXAMPLES)
+    cosines[members, owners] = torch.where(usable, held_out, NO_THRESHOLD)
+    return detector, cosines.amax(dim=1)
+
+
+def _ignoring_length(
+    plain: OffTopic, features: Tensor, members: Tensor, owners: Tensor, short: Sequence[Tensor]
+) -> Iterator[OffTopic]:
+    """Detectors that ignore more and more of the direction from the examples' mean to that of the short texts."""
+    mean = features.mean(dim=0) * plain.scales
+    axes = torch.stack([kind.mean(dim=0) for kind in short]).mean(dim=0, keepdim=True) * plain.scales - mean
+    if owners.max() >= FEW_LABELS:
+        axes = torch.cat([_axes_within(features[members[:MAX_EXAMPLES]] * plain.scales, owners[:MAX_EXAMPLES]), axes])
+    axes = torch.linalg.qr(axes.T).Q.T
+    for share in LENGTH_SHARES:
+        ignored = torch.cat([axes[:-1], math.sqrt(share) * axes[-1:]])
+        yield replace(plain, origin=-(mean @ ignored.T) @ ignored, ignored=ignored)  # The examples' mean stays put.
+
+
+def _axes_within(points: Tensor, owners: Tensor) -> Tensor:
+    """The first principal components [axes, width] of the points' differences from their own label's mean."""
+    residuals = points - weighted_means(points, owners, torch.ones(len(owners)))[0][owners]
+    count = min(MAX_AXES, (len(points) - len(owners.unique())) // ROWS_PER_AXIS)
+    return torch.svd_lowrank(residuals, q=2 * count, niter=4)[2].T[:count] if count else points[:0]

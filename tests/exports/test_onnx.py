@@ -40,6 +40,8 @@ def test_the_card_s_lines_answer_as_the_stream_does(family, tmp_path, three_libr
     stream = new_stream(tmp_path / "stream", family=family, encoder__text_prefix="it is", engine="torch")
     tasks = {"one": tiny_task(), "pairs": tiny_task(pairs=True), "tags": tiny_tags()}
     tasks["long"] = [row | {"text": row["text"] + " the" * 250} for row in tiny_task(9).to_pylist()]
+    if family == "bert":
+        tasks["many"] = [row | {"label": f"{row['label']}{n % 5}"} for n, row in enumerate(tiny_task(600).to_pylist())]
     for name, rows in tasks.items():
         stream.add(name, rows, settings={"train.max_tokens": 40, "unsure.precision": 0.7})
     drain(stream)

@@ -25,10 +25,9 @@ def out_of_fold(data):
     return fit_folds(data).scores(data.features, data.groups)
 
 
-def off_topic(data, validation, layers=1, keep=0.95):
-    return fit_off_topic(
-        data.features, data.targets[:, None].tolist(), data.groups, validation, layers=layers, keep=keep
-    )
+def off_topic(data, validation, layers=1, keep=0.95, short=()):
+    labels = data.targets[:, None].tolist()
+    return fit_off_topic(data.features, labels, data.groups, validation, layers=layers, keep=keep, short=short)
 
 
 def clouds(labels, seed, apart=0.3):
@@ -108,6 +107,35 @@ def test_another_topic_is_flagged_though_its_last_layer_lies_on_a_label():
     rows = torch.cat([topic.expand(90, -1), centres], dim=1) + 0.06 * torch.randn(90, 128)
     detector = off_topic(training_set(rows, truth), rows[:0], layers=2)
     assert all(detector.unsure(torch.cat([(0.6 * topic + 0.8 * other).expand(90, -1), centres], dim=1)))
+
+
+def test_length_is_ignored_just_as_far_as_short_texts_on_the_topic_need():
+    draw, brevity = clouds(3, 0), torch.randn(WIDTH) / 22
+    train, ignored = draw([100] * 3), []
+    for by in (0, 1, 3):
+        known, new = (draw([100] * 3).features + by * brevity for _ in range(2))
+        detector = off_topic(train, train.features[:0], short=[known])
+        assert np.mean(detector.unsure(new)) < 0.4
+        ignored.append(float(detector.ignored.square().sum()))
+        lenient = off_topic(train, train.features[:0], keep=1, short=[known])
+        assert torch.equal(lenient.ignored, detector.ignored)
+    assert 0 == ignored[0] < ignored[1] < ignored[2]
+    assert all(off_topic(train, train.features[:0]).unsure(new))
+    assert all(detector.unsure(clouds(1, 1, apart=2.0)([50]).features + by * brevity))
+
+
+def test_with_many_labels_what_varies_within_all_of_them_does_not_hide_another_topic():
+    torch.manual_seed(0)
+    centres, style = 1 + 0.3 * torch.randn(21, WIDTH), torch.randn(2, WIDTH)
+
+    def texts(labels):
+        return centres[labels] + 0.3 * torch.randn(len(labels), WIDTH) + 0.5 * torch.randn(len(labels), 2) @ style
+
+    truth = torch.arange(400) % 20
+    train, other = training_set(texts(truth), truth), texts([20] * 200)
+    detector = off_topic(train, other[:0], short=[texts(truth)])
+    assert np.mean(off_topic(train, other[:0]).unsure(other)) < 0.5 < 0.95 < np.mean(detector.unsure(other))
+    assert np.mean(detector.unsure(texts(truth))) < 0.15
 
 
 def test_a_twin_under_another_label_does_not_raise_the_threshold_for_unsure():

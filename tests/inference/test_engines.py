@@ -70,6 +70,17 @@ def test_onnx_answers_a_mixed_batch_as_torch_does(family, pooling):
     assert answer_mixed(rows(ours[:2]) * 2) == close_to(late * 2)
 
 
+def test_with_many_labels_the_engines_flag_the_same_texts():
+    backbone, rows, texts = tiny_backbone(), tiny_task(500), tiny_task(60, 1)["text"].to_pylist()
+    rows = rows.set_column(1, "label", [[f"{label}{n % 5}" for n, label in enumerate(rows["label"].to_pylist())]])
+    snapshot = learn(backbone, table=rows, unsure={"keep": 0.5}).snapshot
+    assert len(Snapshot.from_bytes(snapshot).readout_tensors["topic_ignored"]) > 2
+    expected = Answerer(backbone, snapshot).answer(texts)
+    assert {one["unsure"] for one in expected} == {True, False}
+    engine = answering_engine(backbone.pin, Settings(attention="isolated"), Machine(engine="onnx"))
+    assert engine.load("many", lambda: snapshot).answer(texts) == close_to(expected)
+
+
 def test_int8_is_near_and_no_answer_depends_on_its_batch(stream, tmp_path):
     exact = stream.predict("a", TEXTS)
     stream.config({"engine": "onnx-int8"})

@@ -1,15 +1,15 @@
 """A task from its labels' names and unlabelled texts, as it gains labelled rows."""
 
 import json
+from itertools import permutations
+from statistics import fmean
 
-import pyarrow as pa
 import pytest
-from torch.nn.functional import normalize
 
 from qtuning import Export, InputError, Stream
 from qtuning.errors import ModelError
 from qtuning.operations.versions import rows_of
-from qtuning.tasks.label_names import descriptions_in, label_texts, names_table
+from qtuning.tasks.label_names import descriptions_in
 from qtuning.tasks.reader import Sources, read_task
 from qtuning.training.task import Task
 from tests.drops import put
@@ -270,11 +270,9 @@ def test_the_onnx_export_of_names_alone_answers_as_the_stream_does(stream, tmp_p
         assert row.tolist() == pytest.approx([*answer["probabilities"].values()], abs=1e-4)
 
 
-def test_the_length_axis_runs_from_the_pool_to_the_names(started):
-    workspace = workspace_of(started)
-    answerer = workspace.answerer(head := workspace.head(), head.task("t").snapshot)
-    names, pool = (
-        answerer.embed(pa.table({"text": own})).mean(dim=0) for own in (label_texts([*NAMES], names_table(NAMES)), POOL)
-    )
-    detector = answerer.readout.off_topic
-    assert detector.length_axis @ normalize((names - pool) * detector.scales, dim=0) > 0.9
+def test_short_texts_on_the_topic_of_a_pool_of_long_ones_are_not_unsure(stream):
+    stream.add("t", labels=NAMES, unlabelled=[f"{text} {text} {text}" for text in POOL])
+    drain(stream)
+    short = [" ".join(pair) for words in TOPICS.values() for pair in permutations(words, 2)]
+    *answers, other = stream.predict("t", [*short, "9#9#9#9#"])
+    assert fmean(answer["unsure"] for answer in answers) < 0.2 and other["unsure"]

@@ -9,6 +9,7 @@ import torch
 
 from qtuning.inference.answerer import Answerer
 from qtuning.models.backbone import no_prompt
+from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
 from qtuning.prompts.snapshot import Snapshot
 from qtuning.readouts.encoder.learner import label_words
@@ -142,3 +143,15 @@ def test_a_head_learns_whether_two_texts_are_the_same():
 def test_a_pair_with_an_empty_second_text_is_still_a_pair():
     rows = encoded(text=["cat", "cat"], text_pair=["dog", ""])
     assert [row.second for row in rows] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("own", "middle", "rarest"),
+    [([90, 10, 20, 30, 80, 80], [20, 30], [90, 80]), ([10], [10], [10]), ([], [], [])],
+)
+def test_an_excerpt_keeps_the_special_tokens_and_the_text_prefix(own, middle, rarest):
+    ids = [101, 500, *own, 102]
+    text = Text(ids, [0] * len(ids), label=1, first=2, further=(Text(ids, ids),), by_topic=True)
+    assert text.excerpts() == tuple(
+        Text([101, 500, *kept, 102], [0] * (3 + len(kept)), first=2) for kept in (middle, rarest)
+    )

@@ -67,8 +67,8 @@ class OnnxHead:
     def _similarity(self, features: np.ndarray) -> np.ndarray:
         own = self.tensors
         points = features * own["topic_scales"]
-        if (axis := own.get("topic_length_axis")) is not None:
-            points = points - np.einsum("tw,w->t", points, axis)[:, None] * axis
+        if (axes := own.get("topic_ignored")) is not None:
+            points = points - _product(_product(points, axes), axes.T)
         points = points - own["topic_origin"]
         return _product(points, own["topic_centres"]).max(axis=1) / np.linalg.norm(points, axis=1)
 

@@ -61,3 +61,13 @@ class Text(NamedTuple):
             return self
         ids = [self.ids[index] for index in self.kept()]
         return self._replace(ids=ids, types=self.types[: len(ids)], window=None)
+
+    def excerpts(self) -> tuple["Text", "Text"]:
+        """Two texts of two tokens each: the middle ones, and the rarest, which have the highest ids in a vocabulary."""
+        own = self.ids[self.first : -1]
+        middle, rarest = own[max(0, len(own) // 2 - 1) :][:2], sorted(set(own))[-2:]
+        return self._of(middle), self._of(sorted(rarest, key=own.index))
+
+    def _of(self, own: list[int]) -> "Text":
+        ids = [*self.ids[: self.first], *own, self.ids[-1]]
+        return Text(ids, self.types[: len(ids)], first=self.first)

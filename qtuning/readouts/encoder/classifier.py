@@ -80,7 +80,7 @@ class ClassifierLearner(EncoderLearner):
             calibration = self._calibration(head(held_out), readout.targets(validation))
         else:
             calibration = self._cross_validated_calibration(sample)
-        off_topic = self.off_topic(readout, prompt, data, data.targets[:, None].tolist(), held_out)
+        off_topic = self.off_topic(readout, prompt, sample.examples, data, data.targets[:, None].tolist(), held_out)
         return replace(readout, head=self._calibrated(head, calibration), off_topic=off_topic)
 
     def suspects(self, prompt: Prompt, sample: Sample) -> Iterator[Suspect]:

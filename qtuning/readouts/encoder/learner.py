@@ -36,6 +36,8 @@ LAST_LAYER_WEIGHT = 3.0
 MAX_HEAD_WEIGHTS = 2**21
 """With very many labels, a head reads only as many of the last layers as keep it under this size."""
 KEY_EXAMPLES = 32
+EXCERPTED = 32
+"""The off-topic detector reads excerpts of at most this many texts."""
 WORDY_SHARE = 0.8
 """The labels' names are read as texts if at least this share of them are words and not codes."""
 POOL_PER_LABEL, POOL_BOUNDS = 50, (1000, 4000)
@@ -127,14 +129,16 @@ class EncoderLearner(Learner):
         self,
         readout: EncoderReadout,
         prompt: Prompt,
+        texts: Sequence[Text],
         data: TrainingSet,
         labels: Sequence[Sequence[int]],
         held_out: Tensor,
     ) -> OffTopic:
-        """The labels' names, or else an empty text, show how very short texts differ from the rows."""
-        short = data.label_words if len(data.label_words) else None
-        if short is None and readout.pieces:
-            short = readout.embed(self.encoder.prepare(prompt), self.encode(pa.table({"text": [""]}))).cpu()
+        """Excerpts of `texts`, which are on topic, and the labels' names show how very short texts differ from rows."""
+        short = [data.label_words] if len(data.label_words) else []
+        if readout.pieces:
+            excerpts = zip(*(text.excerpts() for text in texts[:: math.ceil(len(texts) / EXCERPTED)]), strict=True)
+            short += [readout.embed(self.encoder.prepare(prompt), kind).cpu() for kind in excerpts]
         layers, keep = len(readout.layer_weights), self.settings.unsure.keep
         detector = fit_off_topic(data.features, labels, data.groups, held_out, layers=layers, keep=keep, short=short)
         return detector.to(self.encoder.device)

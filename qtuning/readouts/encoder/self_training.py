@@ -68,9 +68,8 @@ class SelfTrainingLearner(ClassifierLearner):
         # The pool may hold texts that fit no label, so it shows what is on topic only for the labels without rows.
         known = taught[(torch.arange(len(taught)) < len(data)) | self.rowless[taught.targets]]
         known = replace(known, label_words=plain.label_words)  # Shifted names would not show how short texts differ.
-        return replace(
-            readout, off_topic=self.off_topic(readout, prompt, known, known.targets[:, None].tolist(), held_out)
-        )
+        texts, labels = self.pool if self.rowless.all() else sample.examples, known.targets[:, None].tolist()
+        return replace(readout, off_topic=self.off_topic(readout, prompt, texts, known, labels, held_out))
 
     def _with_pool(
         self, readout: Classifier, prompt: Prompt, data: TrainingSet

@@ -95,7 +95,7 @@ class TaggerLearner(EncoderLearner):
                 heads.sort(key=lambda head: float(readout.criterion(head(held_out), validation)))
             readout = replace(readout, head=heads[0].to(self.encoder.device))
         labels = [text.label for text in sample.examples]
-        return replace(readout, off_topic=self.off_topic(readout, prompt, data, labels, held_out))
+        return replace(readout, off_topic=self.off_topic(readout, prompt, sample.examples, data, labels, held_out))
 
     def suspects(self, prompt: Prompt, sample: Sample) -> Iterator[Suspect]:
         """A label that no other group has cannot be judged, and is left as it is."""
