@@ -48,7 +48,7 @@ def new_composer(
         prefix,
         older,
         _random_tokens(backbone, settings, prompt.length),
-        scale=float(backbone.embeddings[: tuned.vocabulary].cpu().double().square_().mean().sqrt().float()),
+        scale=_root_mean_square(backbone.embeddings[: tuned.vocabulary].cpu()),
         mlp=prompt.mlp,
         aggregation=settings.queue.aggregation,
         attention_bias=bias.repeat(backbone.layers, backbone.heads, 1) if prompt.gates else None,
@@ -57,6 +57,12 @@ def new_composer(
         hidden=hidden if late else None,
         offset=FEW_EXAMPLES_BIAS * max(0, 1 - examples / FEW_EXAMPLES) if late else 0.0,
     ).to(backbone.device)
+
+
+def _root_mean_square(values: Tensor) -> float:
+    """Summed in float64, so that the number of threads does not change it, and in parts, which saves a large copy."""
+    squares = torch.stack([part.double().square_().sum() for part in values.split(256)])
+    return float((squares.sum() / values.numel()).sqrt().float())
 
 
 def _random_tokens(backbone: Backbone, settings: MethodSettings, count: int) -> Tensor:

@@ -138,7 +138,8 @@ class EncoderLearner(Learner):
         short = [data.label_words] if len(data.label_words) else []
         if readout.pieces:
             excerpts = zip(*(text.excerpts() for text in texts[:: math.ceil(len(texts) / EXCERPTED)]), strict=True)
-            short += [readout.embed(self.encoder.prepare(prompt), kind).cpu() for kind in excerpts]
+            prepared = self.encoder.prepare(prompt)
+            short += [readout.embed(prepared, kind).cpu() for kind in excerpts]
         layers, keep = len(readout.layer_weights), self.settings.unsure.keep
         detector = fit_off_topic(data.features, labels, data.groups, held_out, layers=layers, keep=keep, short=short)
         return detector.to(self.encoder.device)
