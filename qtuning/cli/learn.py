@@ -92,10 +92,12 @@ def print_scores(outcomes: Sequence[Outcome]) -> None:
 
     def cell(outcome: Outcome, task: str) -> str:
         logged = outcome.scores.get(task)
-        return f"{'~' * logged.estimated}{figure(logged.score)}{'*' * logged.carried}" if logged else ""
+        if logged is None or logged.score is None:
+            return figure(None) if logged else ""
+        return f"{'~' * logged.estimated}{figure(logged.score)}{'*' * logged.carried}"
 
     rows = [(task, *(cell(outcome, task) for outcome in shown)) for task in shown[-1].scores]
     averages = (figure(average(logged.score for logged in outcome.scores.values())) for outcome in shown)
     print_table(("score at revision", *(str(outcome.revision) for outcome in shown)), [*rows, ("(average)", *averages)])
-    if any(logged.carried for outcome in shown for logged in outcome.scores.values()):
+    if any(one.endswith("*") for _, *cells in rows for one in cells):
         say("* carried forward, not run again: see evaluation.budget")

@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from qtuning import Stream
+from qtuning.cli.learn import print_scores
 from qtuning.models.pins import DEFAULT_MODEL, pin_model
+from qtuning.results import LoggedScore, Outcome
 from tests.learners import tiny_pin
 from tests.streams import SMALL, cli, drain, new_stream, teach
 from tests.tiny import tiny_task
@@ -148,6 +150,15 @@ def test_rollback_shows_the_change_and_asks(tmp_path, monkeypatch, typed, code, 
     run = cli("-C", tmp_path, "rollback", "0")
     assert (run.code, stream.status().revision) == (code, revision)
     assert "seed from 4 to 0" in run.err
+
+
+@pytest.mark.parametrize(("earlier", "cell"), [(0.5, "0.500*"), (None, "-")])
+def test_only_a_score_is_marked_as_carried_forward(capsys, earlier, cell):
+    scores = {"old": LoggedScore(score=earlier, carried=True), "new": LoggedScore(score=1, carried=False)}
+    print_scores([Outcome(task="new", arrival=2, revision=2, kind="learn", scores=scores)])
+    printed = capsys.readouterr().out
+    assert ["old", cell] in map(str.split, printed.splitlines())
+    assert ("carried forward" in printed) == (earlier is not None)
 
 
 def test_reading_and_rolling_back_import_nothing_heavy(tmp_path):
