@@ -31,7 +31,7 @@ from qtuning.training.task import Task
 from qtuning.training.train import train
 
 TASKS = (*INTENTS, EMOTIONS[0], "sst2", "ag_news")
-ROWS = 40
+ROWS = 100
 MAILS = {
     "validation": (
         "Hi team,\n\n{}\n\nThanks,\nJohn Smith\nAcme Ltd",
