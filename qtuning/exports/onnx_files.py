@@ -178,13 +178,15 @@ def _features(graph: Graph, readout: EncoderReadout, states: Value) -> Value:
     return graph.op("Flatten", graph.op("Mul", read, readout.layer_weights))
 
 
-def _similarity(graph: Graph, off_topic: OffTopic, features: Value) -> Value:
+def _similarity(graph: Graph, off_topic: OffTopic, features: Value, centroids: torch.Tensor | None = None) -> Value:
+    """The cosine with the nearest of the labels' centroids, or of the given ones."""
     op = graph.op
     points = op("Mul", features, off_topic.scales)
     if (axes := off_topic.ignored) is not None:
         points = op("Sub", points, op("MatMul", op("MatMul", points, axes.T), axes))
     directions = op("LpNormalization", op("Sub", points, off_topic.origin), axis=1)
-    return op("ReduceMax", op("MatMul", directions, off_topic.centroids.T), [1], keepdims=0)
+    centroids = off_topic.centroids if centroids is None else centroids
+    return op("ReduceMax", op("MatMul", directions, centroids.T), [1], keepdims=0)
 
 
 def _merged(graph: Graph, readout: EncoderReadout, pieces: _Pooled, marks: Value) -> _Pooled:
@@ -196,7 +198,9 @@ def _merged(graph: Graph, readout: EncoderReadout, pieces: _Pooled, marks: Value
     by_topic = op("Equal", op("Compress", marks, starts), BY_TOPIC)
     scores = op("Log", op("Max", pieces.tokens, 1.0))
     if off_topic:  # A task that has only its labels' names knows no topic.
-        relevance = op("Div", op("Min", pieces.similarity, off_topic.typical), off_topic.temperature)
+        as_boilerplate = _similarity(graph, off_topic, _features(graph, readout, pieces.states), off_topic.boilerplate)
+        margin = op("Min", op("Sub", pieces.similarity, as_boilerplate), off_topic.margin_cap)
+        relevance = op("Div", margin, off_topic.temperature)
         scores = op("Add", op("Where", op("Unsqueeze", by_topic, [1]), relevance, 0.0), scores)
     weights = op("Softmax", op("Where", own, scores, SHUT), axis=1)
     total = op("Reshape", op("MatMul", weights, op("Flatten", pieces.states)), [0, -1, readout.encoder.width])

@@ -36,8 +36,12 @@ ROWS_PER_AXIS, MAX_AXES = 150, 8
 More of them fit the training rows so closely that the threshold is too high for new texts.
 """
 
-PIECE_TEMPERATURE = 1 / 12
+PIECE_TEMPERATURE = 1 / 3
 """In standard deviations of the task's own similarities. It is low, so that one sentence can outweigh a page."""
+MIN_DEVIATION = 2e-3
+"""A floor on that standard deviation, so that rounding errors cannot decide the weights."""
+FULL_WEIGHT_QUANTILE = 0.25
+"""A piece has the full weight from this quantile of the rows' margins on, so that all sentences on topic count."""
 
 _STORED = {
     "scales": "topic_scales",
@@ -45,7 +49,8 @@ _STORED = {
     "centroids": "topic_centres",
     "threshold": "topic_floor",
     "ignored": "topic_ignored",
-    "typical": "topic_typical",
+    "boilerplate": "topic_boilerplate",
+    "margin_cap": "topic_margin_cap",
     "temperature": "topic_temperature",
 }
 
@@ -64,8 +69,9 @@ class OffTopic:
 
     An axis's squared norm is the share of it that is projected out.
     """
-    typical: Tensor | None = None
-    """The median similarity of the task's own texts."""
+    boilerplate: Tensor | None = None
+    """[kinds, width]: the centroids of greetings, signatures and the like, for a task that reads texts in pieces."""
+    margin_cap: Tensor | None = None
     temperature: Tensor | None = None
 
     def directions(self, features: Tensor) -> Tensor:
@@ -82,10 +88,15 @@ class OffTopic:
     def unsure(self, features: Tensor) -> list[bool]:
         return (self.similarity(features) < self.threshold).tolist()
 
-    def relevance(self, similarity: Tensor) -> Tensor:
-        """A log-weight for each piece of a text. It is highest for all that are as near the topic as a typical row."""
-        assert self.typical is not None and self.temperature is not None
-        return similarity.clamp(max=self.typical) / self.temperature
+    def margin(self, features: Tensor, similarity: Tensor) -> Tensor:
+        """By how much each text's `similarity` exceeds its cosine with the nearest kind of boilerplate."""
+        assert self.boilerplate is not None
+        return similarity - (self.directions(features) @ self.boilerplate.T).amax(dim=1)
+
+    def relevance(self, features: Tensor, similarity: Tensor) -> Tensor:
+        """A log-weight for each piece of a text, which grows with its margin up to the cap."""
+        assert self.margin_cap is not None and self.temperature is not None
+        return self.margin(features, similarity).clamp(max=self.margin_cap) / self.temperature
 
     def to(self, device: torch.device) -> Self:
         return type(self)(**{name: tensor.to(device) for name, tensor in vars(self).items() if tensor is not None})
@@ -109,12 +120,14 @@ def fit_off_topic(
     layers: int,
     keep: float,
     short: Sequence[Tensor] = (),
+    boilerplate: Sequence[Tensor] = (),
 ) -> OffTopic:
     """`labels` has the label indices of each example. Those with none share a centroid, and a group counts once.
 
     The threshold passes the share `keep` of the `validation` features. If there are none, it passes that share of the
     training groups, each compared with centroids that were computed without it. `short` has the features of some kinds
     of very short texts that are on topic. Length is ignored just as far as it takes for most of each kind to pass.
+    `boilerplate` has the features of each kind of it. Without them, the detector cannot weigh the pieces of a text.
     """
     features, _ = weighted_means(features, groups, torch.ones(len(groups)))
     pairs = {(group, label) for group, own in zip(groups.tolist(), labels, strict=True) for label in own or [-1]}
@@ -130,11 +143,19 @@ def fit_off_topic(
         usual = _threshold(similarity, USUAL_KEEP)
         if all((detector.similarity(kind) >= usual).float().mean() >= SHORT_KEEP for kind in short):
             break
+    detector = replace(detector, threshold=torch.tensor(NO_THRESHOLD if keep == 1 else _threshold(similarity, keep)))
+    known = validation if len(validation) else features[:MAX_EXAMPLES]
+    return _weighing_pieces(detector, boilerplate, known, similarity) if boilerplate else detector
+
+
+def _weighing_pieces(detector: OffTopic, boilerplate: Sequence[Tensor], known: Tensor, similarity: Tensor) -> OffTopic:
+    """Adds what `relevance` needs, from the features and held-out similarities of `known` texts that are on topic."""
+    centroids = torch.stack([detector.directions(kind).mean(dim=0) for kind in boilerplate])
+    detector = replace(detector, boilerplate=normalize(centroids, dim=1))
     return replace(
         detector,
-        threshold=torch.tensor(NO_THRESHOLD if keep == 1 else _threshold(similarity, keep)),
-        typical=similarity.median(),
-        temperature=similarity.std(correction=0).clamp(min=1e-4) * PIECE_TEMPERATURE,
+        margin_cap=detector.margin(known, similarity).quantile(FULL_WEIGHT_QUANTILE),
+        temperature=similarity.std(correction=0).clamp(min=MIN_DEVIATION) * PIECE_TEMPERATURE,
     )
 
 

@@ -32,6 +32,27 @@ def test_a_line_of_ordinary_length_stays_whole():
     assert len(split_text(f"Hi,\n{line}", 12, 12)) == 4 and len(split_text(f"{line} {line}", 12, 12)) == 6
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_greeting_and_a_signature_are_pieces_of_their_own_and_wrapped_lines_are_not(end):
+    question = f"My new card came on Monday, and when I took it out of the envelope{end}it was bent.{end * 2}"
+    pieces = [f"Hi,{end}", question, f"Thanks,{end}", "Jo"]
+    assert split_text("".join(pieces), 50, 200) == pieces
+
+
+def test_hundreds_of_short_lines_share_pieces():
+    assert split_text("a\n" * 1000, 100, 100) == ["a\n" * 50] * 20
+
+
+def test_a_closing_that_is_like_a_label_does_not_decide(monkeypatch):
+    def answer(*boilerplate):
+        monkeypatch.setattr("qtuning.readouts.encoder.learner.BOILERPLATE", [boilerplate])
+        snapshot = learn(tiny_backbone(), table=tiny_task(60)).snapshot
+        return Answerer(tiny_backbone(), snapshot).answer(["my cat and the dog\n\n" + closing * 3])[0]["label"]
+
+    closing = "red and blue is the green black\n"
+    assert (answer("q9 z8"), answer(closing)) == ("colour", "animal")
+
+
 def test_a_question_behind_a_long_notice_decides(snapshot):
     questions = {"animal": "my cat and the dog horse", "colour": "red and blue is the green black"}
     answers = Answerer(tiny_backbone(), snapshot).answer([NOTICE + text for text in questions.values()])

@@ -64,21 +64,22 @@ class OnnxHead:
         weights = self.tensors["layer_weights"]
         return (states[:, -len(weights) :] * weights).reshape(len(states), -1)
 
-    def _similarity(self, features: np.ndarray) -> np.ndarray:
+    def _similarity(self, features: np.ndarray, centroids: str = "topic_centres") -> np.ndarray:
         own = self.tensors
         points = features * own["topic_scales"]
         if (axes := own.get("topic_ignored")) is not None:
             points = points - _product(_product(points, axes), axes.T)
         points = points - own["topic_origin"]
-        return _product(points, own["topic_centres"]).max(axis=1) / np.linalg.norm(points, axis=1)
+        return _product(points, own[centroids]).max(axis=1) / np.linalg.norm(points, axis=1)
 
     def _weighted_mean(self, text: Text, states: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
         own, stacked = self.tensors, np.stack(states)
-        knows_topic = "topic_floor" in own
-        similarity = self._similarity(self._features(stacked)) if knows_topic else np.zeros(len(stacked))
+        knows_topic, features = "topic_floor" in own, self._features(stacked)
+        similarity = self._similarity(features) if knows_topic else np.zeros(len(stacked))
         weights = np.array([piece.own_tokens for piece in text.pieces], np.float64)
         if knows_topic and text.by_topic:
-            relevance = similarity.clip(max=own["topic_typical"]) / own["topic_temperature"]
+            margin = similarity - self._similarity(features, "topic_boilerplate")
+            relevance = margin.clip(max=own["topic_margin_cap"]) / own["topic_temperature"]
             weights *= np.exp(relevance - relevance.max())
         total = np.einsum("p,plw->lw", weights.astype(np.float32), stacked)
         return total / np.linalg.norm(total, axis=1, keepdims=True), float(np.average(similarity, weights=weights))

@@ -26,13 +26,16 @@ def piece_sizes(lengths: Sequence[int]) -> tuple[int, int]:
 def split_text(text: str, longest: int, size: int) -> list[str]:
     """Runs of whole sentences or lines. Each has at most `size` characters, unless it is a single one.
 
-    A single line of ordinary length stays whole, since its sentences belong together.
+    A single line of ordinary length stays whole, since its sentences belong together. A short line, such as a
+    greeting, ends its piece, but a long one may only have been wrapped. In a text of hundreds of lines none does, to
+    bound the cost.
     """
     if len(text) <= longest or (len(text) <= min(4 * size, 400) and "\n" not in text.strip()):
         return [text]
-    pieces = [""]
+    pieces, wrapped = [""], 50 if text.count("\n") < 256 else 0
     for sentence in re.split(r"(?<=[.!?]\s)|(?<=[\n\u3002\uff01\uff1f])", text):
-        if pieces[-1].strip() and sentence.strip() and len(pieces[-1] + sentence) > size:
+        ended = pieces[-1].endswith("\n") and len(pieces[-1].rsplit("\n", 2)[-2]) < wrapped
+        if pieces[-1].strip() and sentence.strip() and (ended or len(pieces[-1] + sentence) > size):
             pieces.append("")
         pieces[-1] += sentence
     return pieces

@@ -23,6 +23,7 @@ from qtuning.models.tokens.limits import token_limit
 from qtuning.models.tokens.pieces import piece_sizes
 from qtuning.models.tokens.text import Text
 from qtuning.prompts.prompt import Prompt
+from qtuning.readouts.encoder.boilerplate import BOILERPLATE
 from qtuning.readouts.encoder.objective import FixedHead, HeldOutHead, crop
 from qtuning.readouts.encoder.readout import EncoderReadout
 from qtuning.readouts.protocols import MIN_VALIDATION, Learner, Objective, Sample
@@ -135,14 +136,16 @@ class EncoderLearner(Learner):
         held_out: Tensor,
     ) -> OffTopic:
         """Excerpts of `texts`, which are on topic, and the labels' names show how very short texts differ from rows."""
-        short = [data.label_words] if len(data.label_words) else []
+        short, boilerplate = [data.label_words] if len(data.label_words) else [], []
         if readout.pieces:
             excerpts = zip(*(text.excerpts() for text in texts[:: math.ceil(len(texts) / EXCERPTED)]), strict=True)
             prepared = self.encoder.prepare(prompt)
             short += [readout.embed(prepared, kind).cpu() for kind in excerpts]
+            boilerplate = [readout.embed(prepared, readout.tokenizer.texts([kind])).cpu() for kind in BOILERPLATE]
         layers, keep = len(readout.layer_weights), self.settings.unsure.keep
-        detector = fit_off_topic(data.features, labels, data.groups, held_out, layers=layers, keep=keep, short=short)
-        return detector.to(self.encoder.device)
+        return fit_off_topic(
+            data.features, labels, data.groups, held_out, layers=layers, keep=keep, short=short, boilerplate=boilerplate
+        ).to(self.encoder.device)
 
 
 def label_words(labels: Sequence[str]) -> list[str]:

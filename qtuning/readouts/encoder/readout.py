@@ -108,8 +108,8 @@ class EncoderReadout(Readout):
         scores = stacked.new_tensor([piece.own_tokens for piece in text.pieces]).log()
         similarity = torch.zeros_like(scores)
         if self.off_topic and text.by_topic:
-            similarity = self.off_topic.similarity(self.features(stacked))
-            scores = scores + self.off_topic.relevance(similarity)
+            similarity = self.off_topic.similarity(features := self.features(stacked))
+            scores = scores + self.off_topic.relevance(features, similarity)
         weights = scores.softmax(dim=0)
         return normalize(torch.tensordot(weights, stacked, dims=1), dim=-1), weights @ similarity
 
