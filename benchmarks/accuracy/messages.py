@@ -2,7 +2,7 @@
 
     python -m benchmarks.accuracy.messages DATA
 
-Each task has 20 training rows a label. The mails and the notice are model-written, and differ between the splits. A
+Each task has 20 training rows a label. The mails and the notices are model-written, and differ between the splits. A
 variant is as in `benchmarks.accuracy.few_rows`, or `pool`: the labels' names, and the same texts with no labels.
 """
 
@@ -58,6 +58,16 @@ NOTICES = {
         "privacy policy, which is available on request. Registered in England and Wales under number 01234567.\n"
     ),
 }
+FOREIGN_NOTICES = {
+    "validation": (
+        "Diese E-Mail enthält vertrauliche Informationen. Wenn Sie nicht der richtige Adressat sind, informieren Sie "
+        "bitte sofort den Absender und vernichten Sie diese Mail. Das unerlaubte Kopieren ist nicht gestattet.\n"
+    ),
+    "test": (
+        "Ce message et ses pièces jointes sont confidentiels et destinés au seul destinataire. Toute diffusion sans "
+        "autorisation est interdite. Si vous le recevez par erreur, merci de le détruire et de nous en avertir.\n"
+    ),
+}
 PAGE = 7
 """So many paragraphs of the notice make a page of about 3,000 characters."""
 
@@ -103,6 +113,7 @@ def measure(encoder: Encoder, data: Path, split: str, name: str, variant: str) -
         "plain": [row["text"] for row in rows],
         "mail": in_mails([row["text"] for row in rows], split),
         "notice": [f"{NOTICES[split] * PAGE}\n{row['text']}" for row in rows],
+        "foreign": [f"{FOREIGN_NOTICES[split] * 2}\n{row['text']}" for row in rows],
         "short": [keywords(task, row) for row in rows],
     }
     learned = Task(name, "classification", task.train)

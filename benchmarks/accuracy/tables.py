@@ -107,6 +107,7 @@ def messages() -> str:
         "plain": "Test rows",
         "mail": "The same between a greeting and a signature",
         "notice": "The same behind a page of legal notice",
+        "foreign": "The same behind a notice in French",
         "short": "Two keywords of each",
         "names": "The labels' names",
         "other_domain": "Off topic: another domain",

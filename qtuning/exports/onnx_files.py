@@ -199,8 +199,8 @@ def _merged(graph: Graph, readout: EncoderReadout, pieces: _Pooled, marks: Value
     scores = op("Log", op("Max", pieces.tokens, 1.0))
     if off_topic:  # A task that has only its labels' names knows no topic.
         as_boilerplate = _similarity(graph, off_topic, _features(graph, readout, pieces.states), off_topic.boilerplate)
-        margin = op("Min", op("Sub", pieces.similarity, as_boilerplate), off_topic.margin_cap)
-        relevance = op("Div", margin, off_topic.temperature)
+        margin = op("Sub", pieces.similarity, op("Max", as_boilerplate, off_topic.boilerplate_floor))
+        relevance = op("Div", op("Min", margin, off_topic.margin_cap), off_topic.temperature)
         scores = op("Add", op("Where", op("Unsqueeze", by_topic, [1]), relevance, 0.0), scores)
     weights = op("Softmax", op("Where", own, scores, SHUT), axis=1)
     total = op("Reshape", op("MatMul", weights, op("Flatten", pieces.states)), [0, -1, readout.encoder.width])

@@ -50,6 +50,7 @@ _STORED = {
     "threshold": "topic_floor",
     "ignored": "topic_ignored",
     "boilerplate": "topic_boilerplate",
+    "boilerplate_floor": "topic_boilerplate_floor",
     "margin_cap": "topic_margin_cap",
     "temperature": "topic_temperature",
 }
@@ -71,6 +72,8 @@ class OffTopic:
     """
     boilerplate: Tensor | None = None
     """[kinds, width]: the centroids of greetings, signatures and the like, for a task that reads texts in pieces."""
+    boilerplate_floor: Tensor | None = None
+    """The rows' median cosine with those. A lower one earns nothing, or text that is unlike both would count most."""
     margin_cap: Tensor | None = None
     temperature: Tensor | None = None
 
@@ -91,7 +94,8 @@ class OffTopic:
     def margin(self, features: Tensor, similarity: Tensor) -> Tensor:
         """By how much each text's `similarity` exceeds its cosine with the nearest kind of boilerplate."""
         assert self.boilerplate is not None
-        return similarity - (self.directions(features) @ self.boilerplate.T).amax(dim=1)
+        nearest = (self.directions(features) @ self.boilerplate.T).amax(dim=1)
+        return similarity - nearest.clamp(min=self.boilerplate_floor)
 
     def relevance(self, features: Tensor, similarity: Tensor) -> Tensor:
         """A log-weight for each piece of a text, which grows with its margin up to the cap."""
@@ -150,8 +154,9 @@ def fit_off_topic(
 
 def _weighing_pieces(detector: OffTopic, boilerplate: Sequence[Tensor], known: Tensor, similarity: Tensor) -> OffTopic:
     """Adds what `relevance` needs, from the features and held-out similarities of `known` texts that are on topic."""
-    centroids = torch.stack([detector.directions(kind).mean(dim=0) for kind in boilerplate])
-    detector = replace(detector, boilerplate=normalize(centroids, dim=1))
+    centroids = normalize(torch.stack([detector.directions(kind).mean(dim=0) for kind in boilerplate]), dim=1)
+    floor = (detector.directions(known) @ centroids.T).amax(dim=1).median()
+    detector = replace(detector, boilerplate=centroids, boilerplate_floor=floor)
     return replace(
         detector,
         margin_cap=detector.margin(known, similarity).quantile(FULL_WEIGHT_QUANTILE),

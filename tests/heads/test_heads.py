@@ -200,3 +200,16 @@ def test_exact_likelihoods_keep_the_prior_whatever_the_frequencies_of_the_held_o
     centres = torch.tensor([-apart, apart])
     scores = -((centres[targets] + torch.randn(len(targets)))[:, None] - centres).square() / 2
     assert fit_tempered_prior(scores, targets, torch.tensor([90, 10])).prior_weight >= (0.8 if apart else 1)
+
+
+def test_a_piece_counts_by_its_topic_and_not_by_being_unlike_boilerplate():
+    topic, other_topic, style, foreign = torch.eye(40)[:4]
+    noise = 0.02 * torch.randn(40, 40, generator=torch.Generator().manual_seed(0))
+    rows = torch.cat([topic.expand(20, -1), other_topic.expand(20, -1)]) + style + noise
+    closing = topic + 2 * style
+    detector = fit_off_topic(
+        rows, [[0]] * 20 + [[1]] * 20, torch.arange(40), rows[:0], layers=1, keep=0.95, boilerplate=[closing[None]]
+    )
+    pieces = torch.stack([topic + style, closing, foreign + topic - style / 2])
+    question, *others = detector.relevance(pieces, detector.similarity(pieces))
+    assert all(question > other + 5 for other in others)

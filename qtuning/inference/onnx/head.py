@@ -78,7 +78,7 @@ class OnnxHead:
         similarity = self._similarity(features) if knows_topic else np.zeros(len(stacked))
         weights = np.array([piece.own_tokens for piece in text.pieces], np.float64)
         if knows_topic and text.by_topic:
-            margin = similarity - self._similarity(features, "topic_boilerplate")
+            margin = similarity - self._similarity(features, "topic_boilerplate").clip(own["topic_boilerplate_floor"])
             relevance = margin.clip(max=own["topic_margin_cap"]) / own["topic_temperature"]
             weights *= np.exp(relevance - relevance.max())
         total = np.einsum("p,plw->lw", weights.astype(np.float32), stacked)
