@@ -58,14 +58,13 @@ class Benchmark:
         self.backbone.read = self.remembering_read
 
     def remembering_read(self, prompts: Sequence, texts: Sequence) -> list[torch.Tensor]:
-        """The variants of a run share their prompt, so each text is read once. The model runs in bfloat16."""
-        with torch.autocast("cpu", torch.bfloat16):
-            if isinstance(prompts[0], Prompt) and len(prompts[0]):
-                return self._read(prompts, texts)
-            mark = len(prompts[0]) and hashlib.sha256(prompts[0].keys[-1].numpy().tobytes()).digest()
-            keys = [(mark, text.key, text.window) for text in texts]
-            if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in self.states}:
-                self.states.update(zip(new, self._read(prompts[: len(new)], [*new.values()]), strict=True))
+        """The variants of a run share their prompt, so each text is read once."""
+        if isinstance(prompts[0], Prompt) and len(prompts[0]):
+            return self._read(prompts, texts)
+        mark = len(prompts[0]) and hashlib.sha256(prompts[0].keys[-1].numpy().tobytes()).digest()
+        keys = [(mark, text.key, text.window) for text in texts]
+        if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in self.states}:
+            self.states.update(zip(new, self._read(prompts[: len(new)], [*new.values()]), strict=True))
         return [self.states[key] for key in keys]
 
     def prompt(self, rows: Rows) -> Prompt:
@@ -165,6 +164,7 @@ class Benchmark:
             right = [label == row["label"] for label, row in zip(found, task.test, strict=False)]
             return {"accuracy": fmean(right), "seconds": round((time.process_time() - started) / len(right), 4)}
 
+        @torch.autocast("cpu", torch.bfloat16)  # As the entailment model, with which it is timed.
         def ours(name: str) -> dict:
             task = load(self.data, name)
             readout = self.readout(self.bare, task.labels, [], [row["text"] for row in task.drawn(0, 0)[1]])
