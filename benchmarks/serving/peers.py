@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from qtuning.inference.answerer import Answerer
 from qtuning.inference.responder import Responder, answer_mixed
+from qtuning.models.frozen_linear import use_onednn
 from qtuning.models.loader import load_frozen
 
 Batch = Sequence[tuple[str, str]]
@@ -34,6 +35,7 @@ class Stock:
             for task in others:
                 self.model.add_adapter(task, adapter())
             self.model.eval()
+        use_onednn(self.model)
 
     @torch.no_grad()
     def together(self, batch: Batch, **options: Any) -> list[Any]:

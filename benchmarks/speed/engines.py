@@ -28,6 +28,7 @@ from benchmarks.common.tables import RESULTS
 from benchmarks.speed.training import MEASURED_TASK, memories
 from qtuning.inference.engine import answering_engine, torch_engine
 from qtuning.inference.responder import Responder
+from qtuning.models.frozen_linear import use_onednn
 from qtuning.models.pins import DEFAULT_MODEL, pin_model
 from qtuning.models.presets import new_settings
 from qtuning.settings import Machine
@@ -90,6 +91,7 @@ def bare(bench: Bench) -> dict[str, Callable[[list[str]], Any]]:
         given = tuple(map(torch.tensor, example.values()))
         torch.onnx.export(model, given, file.name, input_names=[*example], dynamic_axes=axes, dynamo=False)
         session = onnxruntime.InferenceSession(file.name, options)
+    use_onednn(model)
     return {
         BARE_TORCH: lambda texts: [model(*map(torch.tensor, feed.values())) for feed in feeds(texts)],
         BARE_ONNX: lambda texts: [session.run(None, feed) for feed in feeds(texts)],
